@@ -1,0 +1,115 @@
+"""The `facetrain` command. Heavy imports wait until a command runs, so that help is instant."""
+
+import argparse
+import errno
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import shards.cli
+from dist_train import config
+from dist_train.evaluation.settings import EvaluateSettings
+from shards import options
+from shards.errors import Failure
+from shards.progress import log
+
+if TYPE_CHECKING:
+    from dist_train.ranks import Ranks
+
+Handler = Callable[[argparse.Namespace], None]
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser("facetrain", description="Train face-attribute classifiers on millions of images.")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, handler: Handler) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=handler.__doc__, description=handler.__doc__, allow_abbrev=False)
+        made.set_defaults(handler=handler)
+        return made
+
+    shards.cli.add_commands(commands.add_parser("shards", help="Build, check and describe shard sets."))
+    options.add_flags(command("train", _train), config.TrainSettings, show_defaults=False)
+    evaluate = command("evaluate", _evaluate)
+    evaluate.add_argument("run", type=Path, metavar="RUN", help="a run, or its model folder")
+    options.add_flags(evaluate, EvaluateSettings)
+    command("demo", _demo).add_argument("--out", type=Path, default=Path("demo"), metavar="DIR", help="(default: demo)")
+    return top
+
+
+@contextmanager
+def _ranks() -> Iterator["Ranks"]:
+    from dist_train.ranks import Ranks
+
+    ranks = Ranks()
+    yield ranks
+    ranks.close()
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    """Fine-tune a model, or resume doing so. For several processes, give these flags to dist_train/main.py."""
+    flags = options.given(arguments, config.TrainSettings)
+    settings = config.resolve(flags)
+    with _ranks() as ranks:
+        from dist_train.training.train import train
+
+        train(settings, flags, ranks)
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    """Score a model on a split. For several processes: accelerate launch -m dist_train evaluate ..."""
+    settings = options.checked(EvaluateSettings, options.given(arguments, EvaluateSettings))
+    with _ranks() as ranks:
+        from dist_train.evaluation import evaluate, metrics
+
+        scores = evaluate.evaluate(arguments.run, settings, ranks)
+        if ranks.is_main:
+            print(metrics.as_text(scores))
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    """Draw synthetic faces, then build, train and evaluate on them. Needs no dataset and no weights."""
+    from shards.synthetic import write_dataset
+
+    photos, data, run = (str(arguments.out / name) for name in ("photos", "shards", "run"))
+    log.info(f"Drawing synthetic faces in {photos}. They are cartoons, so the scores below say nothing of real faces.")
+    write_dataset(Path(photos), people=500, photos_each=8)
+    for line in (
+        ["shards", "build", photos, "--format", "csv", "--detector", "boxes", "--out", data],
+        ["train", "--data", data, "--out", run, "--recipe", "demo"],
+    ):
+        log.info(f"\n$ facetrain {' '.join(line)}")
+        step = parser().parse_args(line)
+        step.handler(step)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 done, 2 bad input, 1 otherwise."""
+    arguments = parser().parse_args(argv)
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        arguments.handler(arguments)
+    except Failure as failure:
+        if str(failure):  # It is empty if the ranks have reported it already.
+            log.error(failure)
+        return failure.status
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError) as error:
+        log.error(f"{error.filename}: {error.strerror}.")
+        return 2
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+            raise
+        log.error(f"Could not write: {error}. Finished work is kept. Make room, then run the same command again.")
+        return 1
+    except KeyboardInterrupt:
+        log.error("Interrupted. The same command carries on.")
+        return 1
+    return 0
+
+
+def run(argv: Sequence[str] | None = None) -> NoReturn:
+    sys.exit(main(argv))

@@ -1,0 +1,121 @@
+"""The settings of a training run, and how a recipe and the flags combine into them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field
+
+from shards.errors import InputError, unknown
+from shards.options import Options, checked
+from shards.tables import fold, read_text
+
+PACKAGE = Path(__file__).parent
+LAUNCH = PACKAGE / "launch" if (PACKAGE / "launch").is_dir() else PACKAGE.parent / "launch"
+MAX_YAML_BYTES = 1 << 20
+
+
+class TrainSettings(Options):
+    """The defaults are the VMER paper's protocol; launch/recipes/vmer.yaml says which of them it published."""
+
+    data: str = Field(description="the shard set")
+    out: str = Field(description="the run's folder; the same command resumes it")
+    recipe: str = Field("balanced", description="a recipe's name or YAML file (default: balanced); flags override it")
+    label: str | None = Field(None, description="what to predict (default: the shard set's main label)")
+    train_splits: list[str] = Field([], description="the splits to train on (default: train, or the only split)")
+    test_split: str | None = Field(None, description="scored once, at the end (default: test, else val)")
+    val_fraction: float = Field(0.1, ge=0, le=0.5, description="the share of the training splits that is held out")
+    test_fraction: float = Field(0.1, ge=0, le=0.5, description="the share of a lone `all` split that is the test")
+
+    backbone: str = Field("resnet50", description="vgg16, resnet50, resnet34, mobilenet_v2, or timm/NAME")
+    weights: str | None = Field(None, description="a file of backbone weights, or `none` (default: ImageNet's)")
+    image_size: int = Field(224, ge=32, le=1024, description="the side of the model's input, in pixels")
+    dropout: float = Field(0.0, ge=0, lt=1, description="dropout before the last layer")
+
+    sampling: Literal["balanced", "prior", "shuffle"] = Field("prior", description="each class's share of a batch")
+    shuffle_window: int = Field(16, ge=1, description="how many shards of a class are shuffled together")
+    batch_size: int = Field(64, ge=1, le=1 << 17, description="the global batch, over all ranks")
+    augment: Literal["vmer", "flip", "none"] = Field("vmer", description="the augmentation of training images")
+    seed: int = Field(0, ge=0, lt=1 << 63, description="decides order, augmentation and dropout, but not the splits")
+
+    optimizer: Literal["adam", "adamw", "sgd"] = Field("adam", description="the optimizer")
+    lr: float = Field(5e-4, gt=0, description="the learning rate at the start")
+    lr_decay: float = Field(0.5, gt=0, le=1, description="what the learning rate is multiplied by at each decay")
+    lr_decay_epochs: int = Field(6, ge=1, description="epochs between decays")
+    weight_decay: float = Field(5e-5, ge=0, description="an L2 penalty; decoupled under adamw")
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum")
+    epochs: int = Field(20, ge=1, description="the most epochs to train for")
+    max_steps: int | None = Field(None, ge=1, description="end the run, as a finished one, after this many steps")
+    patience: int = Field(3, ge=0, description="stop after this many validations with no gain; 0 never stops")
+    select_by: Literal["accuracy", "balanced_accuracy"] = Field(
+        "accuracy", description="what the best model is best at"
+    )
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field("auto", description="`auto` mixes where hardware gains")
+
+    loader: Literal["auto", "dali", "cpu"] = Field("auto", description="`auto` is DALI on CUDA, else the CPU loader")
+    workers: int | None = Field(
+        None, ge=1, description="loader threads for each rank (default: its share of the cores)"
+    )
+    log_steps: int = Field(20, ge=1, description="steps between log lines")
+    checkpoint_steps: int | None = Field(None, ge=1, description="also take a checkpoint every N steps")
+    checkpoint_minutes: float = Field(10, gt=0, description="the time after which a checkpoint is due")
+
+
+# These do not change what a run computes, so they may differ when it resumes. Its length is checked separately.
+FREE_ON_RESUME = {
+    *("data", "out", "recipe", "loader", "workers", "log_steps", "checkpoint_steps", "checkpoint_minutes"),
+    *("epochs", "max_steps"),
+}
+
+
+def recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((LAUNCH / "recipes").glob("*.yaml"))}
+
+
+def resolve(flags: Mapping[str, Any]) -> TrainSettings:
+    name = flags.get("recipe", TrainSettings.model_fields["recipe"].default)
+    recipe = _recipe(name, ())
+    checked(TrainSettings, {"data": "", "out": "", **recipe}, f"Recipe {name}: ")
+    return checked(TrainSettings, {**recipe, **flags})
+
+
+def _recipe(name: str, above: tuple[Path, ...]) -> dict[str, Any]:
+    """A recipe's settings, on top of those of its `base`."""
+    path = recipes().get(name) or (above[-1].parent if above else Path()) / name
+    if not path.is_file():
+        raise unknown("recipe or file", name, recipes())
+    if path.resolve() in above:
+        raise InputError(f"The recipe {path} is its own base.")
+    values = {fold(key).replace("-", "_"): value for key, value in read_mapping(path).items()}
+    values = {key: None if value in ("", "null", "~") else value for key, value in values.items()}
+    base = values.pop("base", None)
+    return {**(_recipe(str(base), (*above, path.resolve())) if base else {}), **values}
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text, so that a class called `no` stays one, and refuses repeated keys and aliases."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{name!r} is given twice", problem_mark=key.start_mark)
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+    def fetch_alias(self) -> None:
+        raise yaml.MarkedYAMLError(problem="aliases are not supported", problem_mark=self.get_mark())
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """A user's YAML or JSON file of `name: value` pairs."""
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise InputError(f"{path} is larger than {MAX_YAML_BYTES >> 20} MiB, the limit for a YAML file.")
+    try:
+        content = yaml.load(read_text(path).expandtabs(2), _TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold lines of the form `name: value`.")
+    return content

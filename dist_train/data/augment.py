@@ -1,0 +1,74 @@
+"""Drawing augmentation parameters. The loaders only apply them, in the order: reduce, resize, gain, noise, flip."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dist_train.data.randomness import seed_for, uniform
+
+NOISE_SIGMA = 12
+NOISE_OFFSETS = 1 << 18
+GAINS = (0.7, 1.3)
+SUBSAMPLINGS = (2, 4)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The chance of each change. They are drawn independently."""
+
+    noise: float = 0
+    brightness: float = 0
+    subsample: float = 0
+    flip: float = 0
+
+
+AUGMENTATIONS = {"vmer": Augmentation(0.5, 0.5, 0.5, 0.5), "flip": Augmentation(flip=0.5), "none": Augmentation()}
+
+
+class Plan(NamedTuple):
+    """What to do to each sample of a batch."""
+
+    side: NDArray[np.int32]  # Of the stored crop.
+    factor: NDArray[np.int32]  # Decode at 1/1, 1/2, 1/4 or 1/8 of that, averaging pixels.
+    inset: NDArray[np.int32]  # Then drop this many pixels from each edge.
+    gain: NDArray[np.float32]
+    noise: NDArray[np.int32]  # Where its noise starts in the pool, or -1 for none.
+    flip: NDArray[np.bool_]
+
+
+def draw(seed: int, step: int, batch_size: int) -> NDArray[np.float64]:
+    """The random numbers of a global batch, a row for each sample."""
+    return uniform(seed_for(seed, "augment", step), batch_size * 5).reshape(batch_size, 5)
+
+
+def plan(how: Augmentation, draws: NDArray[np.float64], sides: NDArray[np.int32], size: int, zoom: float) -> Plan:
+    """`zoom` is the share of each crop's side to keep, around its centre."""
+    noise, offset, brightness, subsample, flip = draws.T
+
+    def either(values: tuple[float, float], drawn: NDArray[np.float64], chance: float) -> NDArray[np.float64]:
+        return np.where(drawn < chance / 2, values[0], np.where(drawn < chance, values[1], 1))
+
+    # Halve for as long as the input size is still covered, so that the bilinear resize never has to skip pixels.
+    factor = 1 << np.searchsorted([2, 4, 8], sides * zoom / size, "right")
+    factor = np.maximum(factor, either(SUBSAMPLINGS, subsample, how.subsample)).astype(np.int32)
+    reduced = -(-sides // factor)
+    return Plan(
+        side=sides,
+        factor=factor,
+        inset=np.minimum(np.rint(reduced * (1 - zoom) / 2), (reduced - 1) // 2).astype(np.int32),
+        gain=either(GAINS, brightness, how.brightness).astype(np.float32),
+        noise=np.where(noise < how.noise, offset * NOISE_OFFSETS, -1).astype(np.int32),
+        flip=flip < how.flip,
+    )
+
+
+@lru_cache(2)
+def noise_pool(size: int) -> NDArray[np.int8]:
+    """Gaussian noise, drawn once. Cutting a sample's noise from it is many times cheaper than drawing it anew."""
+    radius, angle = uniform(seed_for("noise"), 2 * (3 * size * size + NOISE_OFFSETS)).reshape(-1, 2).T
+    normal = np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle)
+    pool: NDArray[np.int8] = np.rint(NOISE_SIGMA * normal).astype(np.int8)
+    return pool

@@ -1,0 +1,79 @@
+"""Turning requests for rows into batches on the device, a few ahead of their use."""
+
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dist_train.data.augment import AUGMENTATIONS, Augmentation, Plan, draw, plan
+from dist_train.data.decoders import choose_decoder
+from dist_train.data.index import FaceIndex, Rows
+from dist_train.data.reader import Reader
+from shards.workers import in_order
+
+MAX_BYTES_AHEAD = 1 << 30
+
+
+class Batch(NamedTuple):
+    images: torch.Tensor  # uint8, N×3×H×W, RGB, in channels-last memory order
+    labels: torch.Tensor  # int64 class numbers
+    rows: torch.Tensor  # int64 row numbers in the index, on the CPU
+
+
+class Request(NamedTuple):
+    rows: Rows
+    augmentation: Augmentation = AUGMENTATIONS["none"]
+    draws: NDArray[np.float64] | None = None
+
+
+class Feed:
+    def __init__(
+        self,
+        index: FaceIndex,
+        trial_rows: Rows,
+        *,
+        image_size: int,
+        batch_size: int,
+        loader: str,
+        device: torch.device,
+        workers: int,
+        zoom: float = 1.0,
+    ) -> None:
+        """`batch_size` is the largest request. `trial_rows` are the rows that DALI is first tried on."""
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        self.index, self.device, self.batch_size = index, device, batch_size
+        self._size, self._zoom = image_size, zoom
+        self.reader = Reader(index)
+        self.reader.check_present(trial_rows)
+        rows = trial_rows[:: -(-len(trial_rows) // min(batch_size, 64))]
+        trial = self._load(Request(rows, AUGMENTATIONS["vmer"], draw(0, 0, len(rows))))
+        self.decoder = choose_decoder(loader, image_size, device, workers, batch_size, trial)
+
+    def _load(self, request: Request) -> tuple[list[bytes], Plan]:
+        draws = draw(0, 0, len(request.rows)) if request.draws is None else request.draws
+        sides = self.reader.sides[request.rows]
+        return self.reader.read(request.rows), plan(request.augmentation, draws, sides, self._size, self._zoom)
+
+    def batches(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
+        def work(request: Request) -> tuple[Rows, Any]:
+            return request.rows, self.decoder.decode(*self._load(request))
+
+        threads = self.decoder.threads
+        ahead = max(2, min(2 * threads, MAX_BYTES_AHEAD // (3 * self.batch_size * self._size**2)))
+        with ThreadPoolExecutor(threads, "facetrain-loader") as pool:
+            for rows, decoded in in_order(pool, work, requests, ahead):
+                labels = torch.from_numpy(self.index.codes[rows].astype(np.int64))
+                yield Batch(
+                    self.decoder.deliver(decoded).permute(0, 3, 1, 2),
+                    labels.to(self.device, non_blocking=True),
+                    torch.from_numpy(rows.astype(np.int64)),
+                )
+
+    def once(self, rows: Rows, rank: int = 0, world_size: int = 1) -> Generator[Batch, None, None]:
+        """Each row exactly once over the ranks, unaugmented, in batches that are the same at any number of ranks."""
+        starts = range(0, len(rows), self.batch_size)[rank::world_size]
+        return self.batches(Request(rows[start : start + self.batch_size]) for start in starts)

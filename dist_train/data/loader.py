@@ -1,0 +1,115 @@
+"""`FaceLoader`: the trainer's loader, and the one for people with their own training loop."""
+
+import os
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from dist_train.data.augment import AUGMENTATIONS, draw
+from dist_train.data.feed import Batch, Feed, Request
+from dist_train.data.index import FaceIndex
+from dist_train.data.sampler import Sampler
+from dist_train.data.splits import Splits
+from shards.errors import InputError, unknown
+from shards.format import ShardSet
+from shards.workers import cores
+
+
+class FaceLoader:
+    """Batches of faces from a shard set. Each pass over it is the next epoch. See docs/loader.md.
+
+    `split` is `train` (the training splits, less the rows carved from them), `holdout` (the carved validation rows),
+    the name of another split, or a list of splits to train on. `batch_size` is the global batch, over all ranks.
+    The training split defaults to `balanced` sampling with `vmer` augmentation; any other to `once`, which serves
+    each labelled row exactly once over the ranks, unaugmented.
+    """
+
+    def __init__(
+        self,
+        data: str | Path | ShardSet,
+        split: str | Sequence[str] = "train",
+        label: str | None = None,
+        image_size: int = 224,
+        batch_size: int = 64,
+        sampling: str | None = None,
+        augment: str | None = None,
+        seed: int = 0,
+        loader: str = "auto",
+        rank: int = 0,
+        world_size: int = 1,
+        *,
+        device: str | torch.device | None = None,
+        workers: int | None = None,
+        train_splits: Sequence[str] = (),
+        test_split: str | None = None,
+        val_fraction: float = 0.1,
+        test_fraction: float = 0.1,
+        shuffle_window: int = 16,
+    ) -> None:
+        if not 0 <= rank < world_size <= batch_size:
+            raise InputError(
+                f"Rank {rank} of {world_size} cannot share a global batch of {batch_size}: "
+                "ranks count from 0, and each needs at least one sample."
+            )
+        if min(image_size, shuffle_window) < 1 or not (0 <= val_fraction <= 0.5 and 0 <= test_fraction <= 0.5):
+            raise InputError("image_size and shuffle_window must be positive, and the fractions between 0 and 0.5.")
+        self.index = index = FaceIndex(data if isinstance(data, ShardSet) else ShardSet(data), label)
+        self.classes = index.classes
+        if not isinstance(split, str):
+            train_splits, split = split, "train"
+        self.splits = Splits(index, train_splits, test_split, val_fraction, test_fraction)
+        training = split == "train" or [split] == self.splits.train_splits
+        sampling = sampling or ("balanced" if training else "once")
+        augment = augment or ("vmer" if training and sampling != "once" else "none")
+        for kind, name, valid in (
+            ("sampling", sampling, ("balanced", "prior", "shuffle", "once")),
+            ("augmentation", augment, AUGMENTATIONS),
+            ("loader", loader, ("auto", "dali", "cpu")),
+        ):
+            if name not in valid:
+                raise unknown(kind, name, valid)
+        self.rows = self.splits.train if training else index.labelled(self.splits.rows(split))
+        if not len(self.rows):
+            raise InputError(f"No face in {split} has the label {index.label!r}.")
+        self.sampler = (
+            None if sampling == "once" else Sampler(index, self.rows, sampling, batch_size, seed, shuffle_window)
+        )
+        self.feed = Feed(
+            index,
+            self.rows,
+            image_size=image_size,
+            batch_size=-(-batch_size // world_size),
+            loader=loader,
+            device=torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")),
+            workers=workers or max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))),
+        )
+        self.epoch = 0
+        self._augmentation, self._seed = AUGMENTATIONS[augment], seed
+        self._batch_size, self._share = batch_size, slice(rank, None, world_size)
+
+    def __len__(self) -> int:
+        """This rank's batches in an epoch. Under `once`, a rank may have one fewer than another."""
+        if self.sampler:
+            return self.sampler.steps_per_epoch
+        return len(range(0, len(self.rows), self.feed.batch_size)[self._share])
+
+    def __iter__(self) -> Iterator[Batch]:
+        self.epoch += 1
+        return self.steps((self.epoch - 1) * len(self), self.epoch * len(self))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass epoch `epoch`, counted from 0."""
+        self.epoch = epoch
+
+    def steps(self, start: int, stop: int) -> Generator[Batch, None, None]:
+        """This rank's batches for the steps `start` to `stop - 1`, across epochs. To resume, start later."""
+        return self.feed.batches(map(self.request, range(start, stop)))
+
+    def request(self, step: int) -> Request:
+        if self.sampler:
+            draws = draw(self._seed, step, self._batch_size)
+            return Request(self.sampler.batch(step)[self._share], self._augmentation, draws[self._share])
+        start = range(0, len(self.rows), self.feed.batch_size)[self._share][step % len(self)]
+        rows = self.rows[start : start + self.feed.batch_size]
+        return Request(rows, self._augmentation, draw(self._seed + start, step // len(self), len(rows)))

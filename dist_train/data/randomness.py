@@ -1,0 +1,25 @@
+"""Random numbers as a pure function of their coordinates, the same in every process and NumPy version."""
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, NDArray
+
+
+def seed_for(*coordinates: int | str) -> int:
+    return xxhash.xxh3_64_intdigest("/".join(map(str, coordinates)).encode())
+
+
+def hashes(seed: int, counters: ArrayLike) -> NDArray[np.uint64]:
+    """SplitMix64's outputs number `counters`. Distinct counters give distinct hashes."""
+    x = (np.asarray(counters).astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def uniform(seed: int, count: int) -> NDArray[np.float64]:
+    return (hashes(seed, np.arange(count)) >> np.uint64(11)) * 2.0**-53
+
+
+def permutation(seed: int, count: int) -> NDArray[np.intp]:
+    return np.argsort(hashes(seed, np.arange(count)))

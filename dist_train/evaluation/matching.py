@@ -1,0 +1,70 @@
+"""Fitting a shard set to a model that may come from another: classes by name, and framing by the boxes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dist_train.config import read_mapping
+from dist_train.models.store import About
+from shards.errors import InputError, unknown
+from shards.format import ShardSet
+from shards.tables import fold
+
+FRAMING_TOLERANCE = 0.02
+
+
+def match_classes(theirs: Mapping[str, int], ours: Sequence[str], class_map: Path | None) -> NDArray[np.int16]:
+    """The model's number for each of the data's classes (given with its count); -1 where the map leaves it out."""
+    outputs = {fold(name): number for number, name in enumerate(ours)}
+    numbers = dict(outputs)
+    for name, target in (read_mapping(class_map) if class_map else {}).items():
+        if fold(name) not in map(fold, theirs):
+            raise unknown(f"class in the data, as {class_map} has it, called", name, theirs)
+        if fold(str(target)) not in outputs and target not in ("", "null", "~"):
+            raise unknown(f"class in the model, as {class_map} has it, called", target, ours)
+        numbers[fold(name)] = outputs.get(fold(target), -1)
+    if strangers := [name for name, count in theirs.items() if count and fold(name) not in numbers]:
+        raise InputError(
+            f"The model knows the classes {', '.join(ours)}, but the data also has {', '.join(strangers)}. "
+            "Give --class-map a YAML file of `data class: model class` lines; an empty right side leaves a class out."
+        )
+    return np.array([numbers.get(fold(name), -1) for name in theirs], np.int16)
+
+
+def match_framing(model: About, data: ShardSet, stated_ratio: float | None) -> tuple[float, str | None]:
+    """How much of each crop's side to keep for the face to fill what it did in training, and a note to the user."""
+    wanted, found = model.preprocessing.framing, data.manifest.framing
+    if stated_ratio and wanted.face_ratio and found.face_ratio:
+        raise InputError("--face-ratio is for a model or data whose framing is unknown, and both of these record it.")
+    if (wanted.aligned, wanted.fill) != (found.aligned, found.fill):
+        raise InputError(
+            f"The model's faces were {'' if wanted.aligned else 'not '}aligned, unlike those of {data.folder}. "
+            f"Build it again with{'' if wanted.aligned else 'out'} --align."
+        )
+    ours, theirs = wanted.face_ratio or stated_ratio, found.face_ratio or stated_ratio
+    if not ours and not theirs:
+        if data.fingerprint == model.data.fingerprint:
+            return 1.0, None
+        return 1.0, "Neither the model's crops nor these had their framing measured; they are taken to be framed alike."
+    if not ours:
+        raise InputError(
+            f"The face spans {theirs:.2f} of a crop in {data.folder}, but nobody measured the model's training crops. "
+            "State how much of those the face spans, with --face-ratio."
+        )
+    remedy = f"Build it from the original photos with --detector yunet --margin {max(0, (1 / ours - 1) / 2):.3f}"
+    if not theirs:
+        raise InputError(
+            f"The face spans {ours:.2f} of the model's input, but nobody measured the crops of {data.folder}. "
+            f"{remedy}, or state how much of them the face spans, with --face-ratio."
+        )
+    zoom = theirs / ours
+    if abs(zoom - 1) <= FRAMING_TOLERANCE:
+        return 1.0, None
+    mismatch = f"The face spans {ours:.2f} of the model's input and {theirs:.2f} of a crop in {data.folder}"
+    if zoom > 1:
+        raise InputError(f"{mismatch}, whose crops lack the surroundings that the model expects. {remedy}.")
+    if data.manifest.settings["detector"] == "none":
+        raise InputError(f"{mismatch}, which has no boxes to reframe it from. {remedy}.")
+    return zoom, f"{mismatch}, so the crops were reframed around their boxes."

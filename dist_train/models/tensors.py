@@ -1,0 +1,34 @@
+"""Safetensors files with a checksum, since the format itself notices only a wrong length."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+import xxhash
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+
+from shards.errors import Failure
+
+Tensors = Mapping[str, torch.Tensor]
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def save(tensors: Tensors, path: Path) -> str:
+    """Returns the file's checksum."""
+    plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+    try:
+        save_file(plain, path)
+    except SafetensorError as error:
+        raise Failure(f"Could not write {path}: {error}. Free some space, then run the same command again.") from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # It may be written as private, whatever the umask.
+    return checksum(path)
+
+
+def is_whole(path: Path, expected: str) -> bool:
+    return path.is_file() and checksum(path) == expected

@@ -1,0 +1,1 @@
+"""Fine-tuning. `loop` tells the story; `setup` prepares it."""

@@ -1,0 +1,22 @@
+"""Choices that depend on the machine."""
+
+import torch
+
+from shards.errors import InputError
+
+
+def precision_for(wanted: str, device: torch.device) -> str:
+    if device.type == "cuda":
+        major = torch.cuda.get_device_capability(device)[0]
+        if wanted == "bf16" and major < 8:
+            raise InputError("--precision bf16 needs an Ampere GPU or later. Use fp16.")
+        return wanted if wanted != "auto" else "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+    if wanted == "fp16":
+        raise InputError("--precision fp16 needs a CUDA device. Use bf16 or fp32.")
+    native = torch.cpu._is_avx512_bf16_supported()  # Emulated bf16 is slower than fp32.
+    return wanted if wanted != "auto" else "bf16" if native else "fp32"
+
+
+def tune(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True

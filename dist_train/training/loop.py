@@ -1,0 +1,141 @@
+"""The training loop: fetch, step, log, validate, save."""
+
+import math
+import time
+from contextlib import closing
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from dist_train.evaluation.inference import probabilities
+from dist_train.evaluation.metrics import score
+from dist_train.evaluation.seen import seen_in
+from dist_train.models.store import MODEL, holds, save_model
+from dist_train.models.tensors import Tensors
+from dist_train.ranks import Ranks
+from dist_train.training.checkpoints import Position
+from dist_train.training.engine import Engine
+from dist_train.training.meter import Meter
+from dist_train.training.run import METRICS, Run
+from dist_train.training.setup import Job, describe_model
+from shards import files
+from shards.errors import Failure
+from shards.progress import log
+
+
+class Trainer:
+    def __init__(self, job: Job, engine: Engine, run: Run, position: Position, ranks: Ranks) -> None:
+        self.job, self.engine, self.run, self.position, self.ranks = job, engine, run, position, ranks
+        self.settings, self.schedule = job.settings, job.schedule
+        self.meter = Meter(job.schedule, ranks)
+        self.can_validate = len(job.loader.splits.holdout) > 0
+        self._saved_at = time.monotonic()
+
+    def train(self) -> int:
+        """Train to the end, and return the step of the best model, which is then in the run's model folder."""
+        settings, schedule, position = self.settings, self.schedule, self.position
+        if position.best_step:
+            self.publish(position.best_step)  # The folder may hold a model from steps that are now done again.
+        with closing(self.job.loader.steps(position.step, schedule.total_steps)) as batches:
+            while position.step < schedule.total_steps and not self.out_of_patience():
+                batch = self.meter.fetch(batches)
+                self.meter.add(self.engine.step(batch, position.step, schedule.lr(position.step)))
+                position.step += 1
+
+                validating = self.every(schedule.validation_steps)
+                saving = validating or self.every(settings.checkpoint_steps) or position.step == schedule.total_steps
+                if not saving and not self.every(settings.log_steps):
+                    continue
+                self.log()
+                if validating and self.can_validate:
+                    position.note_validation(self.validate())
+                if saving or self.checkpoint_is_due():
+                    self.save()
+                if position.best_step == position.step:
+                    self.publish(position.step)
+                self.meter.restart()
+        return self.choose_model()
+
+    def every(self, steps: int | None) -> bool:
+        return steps is not None and self.position.step % steps == 0
+
+    def out_of_patience(self) -> bool:
+        return 0 < self.settings.patience <= self.position.validations_since_best
+
+    def checkpoint_is_due(self) -> bool:
+        due = time.monotonic() - self._saved_at > 60 * self.settings.checkpoint_minutes
+        return bool(self.ranks.sum(torch.tensor(float(due))))
+
+    def log(self) -> None:
+        line = self.meter.line(self.position.step)
+        if not math.isfinite(line["loss"]):
+            raise self.diverged("The loss")
+        log.info(self.meter.describe(line))
+        if self.ranks.is_main:
+            self.run.record(line)
+
+    def diverged(self, what: str) -> Failure:
+        steps = self.run.checkpoints.steps()
+        left = f"The last good checkpoint is {self.run.checkpoints.path(steps[-1])}." if steps else "Nothing was saved."
+        return self.ranks.shared(
+            Failure(
+                f"{what} stopped being finite by step {self.position.step}. {left} Try a lower --lr, in a new --out."
+            )
+        )
+
+    def validate(self, *, final: bool = False) -> float:
+        loader, step = self.job.loader, self.position.step
+        rows = loader.splits.holdout
+        with self.engine.evaluating() as model:
+            found = probabilities(model, len(loader.classes), loader.feed, rows, self.ranks)
+        scores = score(loader.index.codes[rows], found.argmax(axis=1), loader.classes)
+        log.info(
+            f"step {step:,}  validation accuracy {scores['accuracy']:.2%}, balanced {scores['balanced_accuracy']:.2%}"
+        )
+        if self.ranks.is_main:
+            line = {f"val_{name}": scores[name] for name in ("accuracy", "balanced_accuracy")}
+            self.run.record(
+                {"step": step, "epoch": self.schedule.epoch(step), **line, **({"final": True} if final else {})}
+            )
+        return float(scores[self.settings.select_by])
+
+    def save(self) -> None:
+        state = self.engine.state()
+        finite = torch.stack([value.isfinite().all() for value in state.weights.values()]).all()
+        if self.ranks.sum(1 - finite.float()):
+            raise self.diverged("The weights")
+
+        def write() -> None:
+            files.sync(self.run.folder / METRICS)
+            self.run.checkpoints.save(self.position, state)
+
+        self.ranks.decide(write)
+        self._saved_at = time.monotonic()
+
+    def choose_model(self) -> int:
+        """A last step between validations competes too, but leaves no trace that would alter a lengthened run."""
+        position = self.position
+        best = position.best_step or position.step
+        between = self.can_validate and not self.every(self.schedule.validation_steps)
+        if between and self.validate(final=True) > position.best_score:
+            best = position.step
+        if best != position.best_step:
+            self.publish(best)
+        return best
+
+    @cached_property
+    def _seen(self) -> Tensors:
+        splits = self.job.loader.splits
+        return seen_in(self.job.loader.index, np.sort(np.concatenate([splits.train, splits.holdout])))
+
+    def publish(self, step: int) -> None:
+        """Make the checkpoint of `step` the run's model."""
+        folder = self.run.folder / MODEL
+
+        def write() -> None:
+            if step == self.position.step or not holds(folder, step):
+                about = describe_model(self.job, self.engine.model).model_copy(update={"step": step})
+                save_model(folder, about, self.run.checkpoints.weights(step), self._seen)
+
+        self.ranks.decide(write)

@@ -1,0 +1,54 @@
+"""Loss, speed and time spent waiting for data, over the steps since the last log line."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from dist_train.data.feed import Batch
+from dist_train.ranks import Ranks
+from dist_train.training.schedule import Schedule
+from shards.progress import duration
+
+
+class Meter:
+    def __init__(self, schedule: Schedule, ranks: Ranks) -> None:
+        self._schedule, self._ranks = schedule, ranks
+        self.restart()
+
+    def restart(self) -> None:
+        """Call after anything that is not training, so that it does not count against the speed."""
+        self._losses: list[torch.Tensor] = []
+        self._waited, self._start = 0.0, time.perf_counter()
+
+    def fetch(self, batches: Iterator[Batch]) -> Batch:
+        start = time.perf_counter()
+        batch = next(batches)
+        self._waited += time.perf_counter() - start
+        return batch
+
+    def add(self, loss: torch.Tensor) -> None:
+        self._losses.append(loss)
+
+    def line(self, step: int) -> dict[str, Any]:
+        """Means over the steps and the ranks. This is where the host waits for the device."""
+        own = torch.stack(self._losses).mean().item()
+        loss, waited = self._ranks.sum(torch.tensor([own, self._waited / self._ranks.count])).tolist()
+        elapsed = time.perf_counter() - self._start
+        return {
+            "step": step,
+            "epoch": self._schedule.epoch(step),
+            "loss": loss,
+            "lr": self._schedule.lr(step - 1),
+            "images_per_second": round(len(self._losses) * self._schedule.settings.batch_size / elapsed, 1),
+            "data_wait": round(min(1.0, waited / elapsed), 4),
+        }
+
+    def describe(self, line: dict[str, Any]) -> str:
+        total, speed = self._schedule.total_steps, max(line["images_per_second"], 0.01)
+        left = (total - line["step"]) * self._schedule.settings.batch_size / speed
+        return (
+            f"step {line['step']:,}/{total:,}  epoch {line['epoch']}  loss {line['loss']:.4f}  lr {line['lr']:.2g}  "
+            f"{speed:,.0f} images/s  data wait {line['data_wait']:.0%}  {duration(left)} left"
+        )

@@ -1,0 +1,100 @@
+"""A run's folder: whose it is, whether it may be resumed with these settings, and its log of metrics."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dist_train.config import FREE_ON_RESUME, TrainSettings
+from dist_train.models.store import MODEL
+from dist_train.training.checkpoints import Checkpoints, Position
+from dist_train.training.schedule import Schedule
+from shards import files
+from shards.errors import InputError, differences
+from shards.options import checked
+
+FORMAT_VERSION = 1
+CONFIG, METRICS, RESULT, TEST, LOCK = "config.yaml", "metrics.jsonl", "result.json", "test", ".lock"
+
+
+class Run:
+    """Only the main rank writes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.checkpoints = Checkpoints(folder)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        folder = self.folder
+        if not (folder / CONFIG).is_file():
+            files.require_empty(folder, "run", but=[LOCK])
+        folder.mkdir(parents=True, exist_ok=True)
+        with files.claim(folder / LOCK, str(folder)):
+            yield
+
+    def config(self) -> dict[str, Any]:
+        path = self.folder / CONFIG
+        try:
+            config: dict[str, Any] = yaml.safe_load(path.read_bytes())
+            files.check_version(path, config["format_version"], FORMAT_VERSION)
+            config["settings"] = checked(TrainSettings, config["settings"], f"{path}: ").model_dump()
+        except (yaml.YAMLError, KeyError, TypeError):
+            raise InputError(f"{path} is not that of a facetrain run. Restore it, or choose another --out.") from None
+        return config
+
+    def check(self, schedule: Schedule, fingerprint: str) -> None:
+        """Refuse to carry on with anything that would make this another run. Changes nothing."""
+        if not (self.folder / CONFIG).exists():
+            return
+        config = self.config()
+        if not self.checkpoints.steps() and not (self.folder / MODEL).exists():
+            return  # It never got anywhere, so there is nothing to lose.
+        now = schedule.settings.model_dump()
+        found = differences(config["settings"], {name: now[name] for name in now if name not in FREE_ON_RESUME})
+        if config["data_fingerprint"] != fingerprint:
+            found.append(f"--data holds other shards than {config['settings']['data']} did")
+        if not found and schedule.total_steps < config["total_steps"]:
+            shorter = differences(config["settings"], {name: now[name] for name in ("epochs", "max_steps")})
+            found.append(f"{' and '.join(shorter)}, and a run can be lengthened but not shortened")
+        if found:
+            raise InputError(
+                f"{self.folder} is another run: {'; '.join(found)}. Repeat its settings, or use another --out."
+            )
+
+    def result(self, schedule: Schedule) -> dict[str, Any] | None:
+        """How the run ended, if it has and is not being lengthened."""
+        if not (self.folder / RESULT).exists() or not (self.folder / MODEL).exists():
+            return None
+        result: dict[str, Any] = json.loads((self.folder / RESULT).read_bytes())
+        return result if result["stopped_early"] or result["steps"] == schedule.total_steps else None
+
+    def start(self, schedule: Schedule, fingerprint: str) -> Position:
+        """Record the settings, and wind the folder back to its newest whole checkpoint."""
+        position = self.checkpoints.latest()
+        if not position.step and (self.folder / MODEL).exists():
+            raise InputError(f"{self.folder} has a model but no checkpoint to carry on from. Use another --out.")
+        config = {
+            "format_version": FORMAT_VERSION,
+            "settings": schedule.settings.model_dump(),
+            "data_fingerprint": fingerprint,
+            "steps_per_epoch": schedule.steps_per_epoch,
+            "total_steps": schedule.total_steps,
+        }
+        (self.folder / RESULT).unlink(missing_ok=True)
+        files.write_text(self.folder / CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        kept = [line for line in self.metrics() if line["step"] <= position.step and not line.get("final")]
+        files.write_text(self.folder / METRICS, "".join(json.dumps(line) + "\n" for line in kept))
+        return position
+
+    def metrics(self) -> list[dict[str, Any]]:
+        path = self.folder / METRICS
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []  # A kill may cut the last one short.
+        return [json.loads(line) for line in lines if line.startswith(b"{")]
+
+    def record(self, line: dict[str, Any]) -> None:
+        with (self.folder / METRICS).open("a") as file:
+            file.write(json.dumps(line) + "\n")

@@ -1,0 +1,108 @@
+"""Everything that a run needs before its first step, with all checks made before anything is written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dist_train.config import TrainSettings
+from dist_train.data.loader import FaceLoader
+from dist_train.data.randomness import seed_for
+from dist_train.models import backbones
+from dist_train.models.classifier import Classifier
+from dist_train.models.store import About, Preprocessing, TrainingData
+from dist_train.ranks import Ranks
+from dist_train.training.schedule import Schedule, stretch
+from shards.errors import InputError
+from shards.info import aligned
+from shards.progress import log
+
+
+@dataclass
+class Job:
+    """A run's data and schedule. Its settings have every default filled in."""
+
+    settings: TrainSettings
+    loader: FaceLoader
+    schedule: Schedule
+
+    @property
+    def fingerprint(self) -> str:
+        return self.loader.index.data.fingerprint
+
+
+def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> Job:
+    backbones.architecture(settings.backbone)
+    shared = {"label", "image_size", "batch_size", "sampling", "augment", "seed", "loader", "shuffle_window"}
+    carving = {"train_splits", "test_split", "val_fraction", "test_fraction"}
+    loader = FaceLoader(
+        settings.data,
+        **settings.model_dump(include=shared | carving),
+        rank=ranks.rank,
+        world_size=ranks.count,
+        device=ranks.device,
+        workers=settings.workers or ranks.cores,
+    )
+    assert loader.sampler
+    if (loader.sampler.counts > 0).sum() < 2:
+        raise InputError(f"The training rows have only one class of {loader.index.label!r}; there is nothing to learn.")
+    factor = stretch(loader.sampler, settings.batch_size)
+    filled = {
+        "label": loader.index.label,
+        "train_splits": loader.splits.train_splits,
+        "test_split": loader.splits.test_split,
+        "epochs": settings.epochs * (1 if "epochs" in flags else factor),
+    }
+    settings = settings.model_copy(update=filled)
+    return Job(settings, loader, Schedule(settings, len(loader), factor))
+
+
+def announce(job: Job) -> None:
+    loader, settings, schedule = job.loader, job.settings, job.schedule
+    assert loader.sampler
+    trained, held = loader.sampler.counts.tolist(), loader.index.counts(loader.splits.holdout).tolist()
+    quotas = iter(loader.sampler.quotas.before(1000) / 1000)
+    shares = [f"{next(quotas):.4g}" if count and settings.sampling != "shuffle" else "-" for count in trained]
+    rows = list(zip(loader.classes, trained, held, shares, strict=True))
+    log.info(aligned([[settings.label, "training", "validation", "in a batch"], *rows[:30]]))
+    log.info(f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch.")
+    if schedule.stretch > 1:
+        log.info(f"Epochs are so short that {schedule.stretch} count as one for validation and learning-rate decay.")
+    if absent := [name for name, count, _, _ in rows if not count]:
+        log.info(f"No training image is {', '.join(absent[:30])}: the model cannot learn to predict that.")
+    if not any(held):
+        log.info("No group can be spared for validation, so the last model is kept rather than the best.")
+    elif unchecked := [name for name, count, spared, _ in rows if count and not spared]:
+        log.info(f"Validation lacks {', '.join(unchecked[:30])}: no group of it can be spared from training.")
+    if not settings.test_split:
+        log.info("There is no test split, so the run ends without a test score.")
+
+
+def make_model(job: Job, *, resuming: bool) -> Classifier:
+    settings = job.settings
+    name = backbones.architecture(settings.backbone)
+    weights = None
+    if not resuming and settings.weights != "none":
+        weights = Path(settings.weights) if settings.weights else backbones.pretrained_file(name)
+    torch.manual_seed(seed_for(settings.seed, "model"))
+    return backbones.create(name, len(job.loader.classes), settings.image_size, settings.dropout, weights)
+
+
+def describe_model(job: Job, model: Classifier) -> About:
+    settings, index = job.settings, job.loader.index
+    manifest, (mean, std) = index.data.manifest, model.normalisation
+    return About(
+        backbone=settings.backbone,
+        architecture=backbones.architecture(settings.backbone),
+        label=index.label,
+        classes=index.classes,
+        ordinal=index.ordinal,
+        preprocessing=Preprocessing(framing=manifest.framing, image_size=settings.image_size, mean=mean, std=std),
+        data=TrainingData(
+            fingerprint=job.fingerprint,
+            build_settings=manifest.settings,
+            **settings.model_dump(include={"train_splits", "val_fraction", "test_fraction"}),
+        ),
+    )

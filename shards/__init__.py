@@ -1,0 +1,1 @@
+"""Face shard sets: their format, and the tools that build and check them. Nothing here imports torch."""

@@ -1,0 +1,151 @@
+"""Turning finished parts into a shard set. A build on one machine is a merge of one part."""
+
+import shutil
+from collections import Counter
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from shards import files
+from shards.build import pack, spool
+from shards.build.audit import audit
+from shards.build.plan import Classes, Rows, leak_groups, plan_shards
+from shards.build.spool import Part
+from shards.crop import face_ratio
+from shards.errors import InputError, differences, unknown
+from shards.format import DUPLICATES, INDEX, MANIFEST, REJECTED, WORK, Framing, Label, Manifest, Shard, Summary
+from shards.progress import Progress, log
+from shards.settings import BuildSettings
+from shards.workers import in_order, processes
+
+CAUSES = {
+    "no label": "the source or --format is wrong, or the labels belong to other images; expected {layout}",
+    "missing file": "the source is not the folder that holds the listed images, or only some of them are there",
+    "no face": "the images are tight face crops or not photos; for crops, use --detector none",
+    "no box": "the box files belong to other images",
+    "bad box": "the boxes are not x, y, width and height in pixels of these images",
+    "not an image": "the source holds archives or other files; name each archive as a source",
+    "repeated name": "the same source was given twice",
+    "repeated row": "the same label file was given twice",
+}
+
+
+def merge(out: Path, workers: int, max_rejected: float = 0.5) -> None:
+    if (out / MANIFEST).exists():
+        tidy(out)
+        log.info(f"{out} is already whole.")
+        return
+    with processes(workers) as pool:
+        finish(out, pool, workers, max_rejected)
+
+
+def tidy(out: Path) -> None:
+    shutil.rmtree(out / WORK, ignore_errors=True)
+
+
+def finish(out: Path, pool: Executor, workers: int, max_rejected: float) -> None:
+    parts, about = _agreeing_parts(out)
+    with files.claim(out / WORK / "lock", str(out)):
+        settings = BuildSettings(**about["settings"])
+        if not (spools := [path for part in parts for path in part.spools()]):
+            raise InputError(f"The sources hold no images. Expected {about['layout']}.")
+        rows = Rows(spools)
+        if len(rows["key"]) != about["inputs"]["count"]:
+            raise spool.damaged(out / WORK / "*", f"{len(rows['key']):,} inputs, not {about['inputs']['count']:,}")
+        classes = Classes(rows, {name: Label(**label) for name, label in about["labels"].items()}, settings.keep_labels)
+        summary = audit(out, rows, classes)
+        _refuse_if_mostly_rejected(out, summary, about, max_rejected)
+        main_label = settings.main_label or next(iter(classes.labels))
+        if main_label not in classes.labels:
+            raise unknown("label", main_label, classes.labels)
+        shards = _write_shards(out, pool, workers, rows, classes, main_label, settings.shard_size)
+        Manifest(
+            settings=about["settings"],
+            inputs=about["inputs"],
+            main_label=main_label,
+            labels=classes.labels,
+            framing=_framing(settings, about["face_ratios"], summary),
+            summary=summary,
+            files={name: files.sha256(out / name) for name in (INDEX, REJECTED, DUPLICATES)},
+            shards=shards,
+        ).write(out)
+    tidy(out)
+
+
+def _agreeing_parts(out: Path) -> tuple[list[Part], dict[str, Any]]:
+    if not (parts := Part.all_in(out)):
+        raise InputError(f"{out} holds no parts of a build. Make them with `facetrain shards build --part I/N`.")
+    notes = {part: {**(part.note("started") or {}), **done} for part in parts if (done := part.note("done"))}
+    count = next(iter(notes), parts[0]).of
+    if any(part.of != count for part in notes):
+        raise InputError(
+            f"The parts in {out / WORK} come from builds with different --part counts. Delete one build's."
+        )
+    if missing := sorted(set(range(count)) - {part.number for part in notes}):
+        raise InputError(f"{out} lacks finished parts: {', '.join(f'{n}/{count}' for n in missing)}. Build them first.")
+    first, about = next(iter(notes.items()))
+    for part, note in notes.items():
+        found = differences(about["settings"], note["settings"])
+        if found or note["inputs"] != about["inputs"]:
+            raise InputError(
+                f"Part {part.number}/{count} does not match part {first.number}/{count}: "
+                f"{'; '.join(found) or 'it saw other files or labels'}. Delete {part.folder} and build it again."
+            )
+    return list(notes), about
+
+
+def _refuse_if_mostly_rejected(out: Path, summary: Summary, about: dict[str, Any], limit: float) -> None:
+    reasons = sum(map(Counter, summary.rejected.values()), Counter[str]())
+    total, rejected = about["inputs"]["count"], reasons.total()
+    if rejected == total or rejected > limit * total:
+        reason, count = reasons.most_common(1)[0]
+        cause = CAUSES.get(reason, "the download is damaged or incomplete").format(layout=about["layout"])
+        raise InputError(
+            f"{rejected:,} of {total:,} inputs were rejected, {count:,} of them for '{reason}'. Most likely {cause}. "
+            f"{out / REJECTED} lists them. Delete {out} to start afresh, or accept the loss with --max-rejected 1."
+        )
+
+
+def _write_shards(
+    out: Path, pool: Executor, workers: int, rows: Rows, classes: Classes, main_label: str, shard_size: int
+) -> list[Shard]:
+    planned = plan_shards(rows, classes, main_label, shard_size)
+    groups = leak_groups(rows["identity_hash"][rows.kept], rows["content_hash"][rows.kept])
+    pieces = [out / WORK / f"index-{number}.arrow" for number in range(len(planned))]
+
+    def task(number: int) -> pack.Task:
+        members = planned[number].members
+        kept = rows.kept[members]
+        codes = {name: classes.of(name, kept) for name in classes.labels}
+        places = list(rows.locate(kept))
+        return pack.Task(
+            out, planned[number].path, pieces[number], places, groups[members], classes.labels, codes, main_label
+        )
+
+    shards: list[Shard] = []
+    progress = Progress("Packed", "samples")
+    for plan, sha256 in zip(
+        planned, in_order(pool, pack.run, map(task, range(len(planned))), 2 * workers), strict=True
+    ):
+        count = len(plan.members)
+        shards.append(Shard(path=plan.path, split=plan.split, main_class=plan.main_class, count=count, sha256=sha256))
+        progress.advance(count, len(shards) / len(planned))
+    progress.close()
+
+    schema = spool.read(pieces[0]).schema.remove_metadata()
+    repetitive = ["split", "shard", "identity", "crop_size", *classes.labels]
+    with (
+        files.atomic(out / INDEX, out / WORK) as temporary,
+        pq.ParquetWriter(temporary, schema, use_dictionary=repetitive) as writer,
+    ):
+        for piece, shard in zip(pieces, shards, strict=True):
+            writer.write_batch(spool.read(piece), row_group_size=shard.count)
+    return shards
+
+
+def _framing(settings: BuildSettings, known: dict[str, float], summary: Summary) -> Framing:
+    if settings.detector != "none":
+        return Framing(face_ratio=face_ratio(settings.margin), aligned=settings.align)
+    return Framing(face_ratio=settings.face_ratio or known.get(str(summary.face_sizes["50"]), known.get("any")))

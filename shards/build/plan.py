@@ -1,0 +1,165 @@
+"""Deciding, from the spool's small columns, which shard each crop goes to and which leak group it is in."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shards.build import spool
+from shards.format import Label
+from shards.tables import fold
+
+MAX_SEPARATE_CLASSES = 16
+MAX_SHARD_BYTES = 192 << 20
+
+Ints = NDArray[np.integer]
+
+
+class Rows:
+    """Every input of a build, as arrays. Text columns hold positions in `texts[column]`."""
+
+    def __init__(self, spools: Sequence[Path]) -> None:
+        self.spools = spools
+        numbers = ("ordinal", "key", "content_hash", "identity_hash", "face_size")
+        codes: dict[str, dict[str | None, int]] = {name: {None: 0} for name in ("split", "labels", "reason")}
+        pieces: dict[str, list[Ints]] = {name: [] for name in (*numbers, *codes, "size")}
+        for path in spools:
+            batch = spool.read(path)
+            for name in numbers:
+                pieces[name].append(batch[name].fill_null(0).to_numpy().copy())
+            pieces["size"].append(pc.binary_length(batch["jpeg"]).fill_null(0).to_numpy())
+            for name, known in codes.items():
+                encoded = batch[name].dictionary_encode(null_encoding="encode")
+                found = [known.setdefault(text, len(known)) for text in encoded.dictionary.to_pylist()]
+                pieces[name].append(np.array(found, np.int32)[encoded.indices.to_numpy()])
+        self.starts = np.cumsum([0, *map(len, pieces["key"])])
+        self.columns = {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}
+        self.texts = {name: list(known) for name, known in codes.items()}
+        self._reject_repeated_names()
+        self.kept = np.flatnonzero(self["reason"] == 0)
+
+    def __getitem__(self, column: str) -> Ints:
+        return self.columns[column]
+
+    def _reject_repeated_names(self) -> None:
+        kept = np.flatnonzero(self["reason"] == 0)
+        twins = kept[repeated(self["key"][kept])]
+        twins = twins[np.lexsort((self["ordinal"][twins], self["key"][twins]))]
+        self["reason"][twins[1:][np.diff(self["key"][twins]) == 0]] = len(self.texts["reason"])
+        self.texts["reason"].append("repeated name")
+
+    def locate(self, rows: Ints) -> Iterator[tuple[Path, Ints]]:
+        """For ascending `rows`: each spool file that holds some, and their places in it."""
+        bounds = np.searchsorted(rows, self.starts)
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
+            yield self.spools[number], rows[bounds[number] : bounds[number + 1]] - self.starts[number]
+
+
+def repeated(values: Ints) -> NDArray[np.bool_]:
+    """Which values occur more than once."""
+    ordered = np.sort(values)
+    return among(values, ordered[1:][ordered[1:] == ordered[:-1]])
+
+
+def among(values: Ints, ordered: Ints) -> NDArray[np.bool_]:
+    """`np.isin` for a sorted second array, in a fraction of its memory."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    found: NDArray[np.bool_] = ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
+    return found
+
+
+class Classes:
+    """Each label's classes. Spellings that differ only in letter case or spacing are one class."""
+
+    def __init__(self, rows: Rows, declared: Mapping[str, Label], keep: Sequence[str]) -> None:
+        records: list[dict[str, str]] = [json.loads(text or "{}") for text in rows.texts["labels"]]
+        spellings: dict[str, Counter[str]] = {name: Counter() for name in declared if not keep or name in keep}
+        for record, count in zip(records, np.bincount(rows["labels"], minlength=len(records)).tolist(), strict=True):
+            for name, value in record.items():
+                spellings.setdefault(name, Counter())[value] += count
+        self.labels: dict[str, Label] = {}
+        self._codes: dict[str, Ints] = {}
+        self._rows = rows
+        for name in [name for name in declared if name in spellings] or sorted(
+            spellings, key=lambda n: (n != "class", n)
+        ):
+            label = declared.get(name, Label())
+            # Of a class's spellings, the most common comes last and so stays.
+            usual = {fold(value): value for _, value in sorted((n, value) for value, n in spellings[name].items())}
+            classes = label.classes or sorted(usual.values(), key=_natural)
+            numbers = {fold(value): number for number, value in enumerate(classes)}
+            self.labels[name] = Label(classes=classes, ordinal=label.ordinal)
+            codes = [numbers[fold(record[name])] if name in record else -1 for record in records]
+            self._codes[name] = np.array(codes, np.int16)
+
+    def of(self, label: str, rows: Ints) -> Ints:
+        """Class numbers, with -1 for unknown."""
+        return self._codes[label][self._rows["labels"][rows]]
+
+
+def _natural(name: str) -> list[tuple[int, str]]:
+    """Sorts `9` before `10`."""
+    return [
+        (len(text.lstrip("0")), text) if text.isdigit() else (1 << 30, text)
+        for text in re.split(r"(\d+)", name.casefold())
+    ]
+
+
+def leak_groups(identities: Ints, contents: Ints) -> Ints:
+    """One number for all the rows that are joined, directly or not, by an identity or an identical source file."""
+    groups = np.where(identities != 0, identities, contents)
+    twins = np.flatnonzero(repeated(contents))
+    twins = twins[np.argsort(contents[twins], kind="stable")]
+    joined = (np.diff(contents[twins]) == 0) & (np.diff(groups[twins]) != 0)
+    parents: dict[int, int] = {}
+
+    def root(group: int) -> int:
+        while (parent := parents.get(group, group)) != group:
+            parents[group] = parents.get(parent, parent)
+            group = parent
+        return group
+
+    for pair in zip(groups[twins[1:][joined]].tolist(), groups[twins[:-1][joined]].tolist(), strict=True):
+        low, high = sorted(map(root, pair))
+        parents[high] = low
+    merged = np.array(sorted(parents), np.uint64)
+    roots = np.array([root(group) for group in merged.tolist()], np.uint64)
+    moved = among(groups, merged)
+    groups[moved] = roots[np.searchsorted(merged, groups[moved])]
+    return groups
+
+
+@dataclass
+class Planned:
+    path: str
+    split: str
+    main_class: str | None
+    members: Ints  # Ascending positions in `Rows.kept`.
+
+
+def plan_shards(rows: Rows, classes: Classes, main_label: str, shard_size: int) -> list[Planned]:
+    """Within a split and class, order by key, which is a hash of the source's name, and cut into even shards."""
+    names = classes.labels[main_label].classes
+    separate = len(names) <= MAX_SEPARATE_CLASSES
+    codes = classes.of(main_label, rows.kept) if separate else np.full(len(rows.kept), -1, np.int16)
+    splits = rows["split"][rows.kept]
+    planned = []
+    for split, number in sorted((rows.texts["split"][number] or "", number) for number in np.unique(splits)):
+        in_split = splits == number
+        for code in np.unique(codes[in_split]).tolist():
+            members = np.flatnonzero(in_split & (codes == code))
+            members = members[np.argsort(rows["key"][rows.kept[members]])]
+            size = int(rows["size"][rows.kept[members]].sum(dtype=np.int64))
+            count = min(len(members), max(-(-len(members) // shard_size), -(-size // MAX_SHARD_BYTES)))
+            stem = f"class{code:02}" if code >= 0 else "unknown" if separate else "mixed"
+            for serial, share in enumerate(np.array_split(members, count)):
+                path = f"{split}/{stem}-{serial:05}.tar"
+                planned.append(Planned(path, split, names[code] if code >= 0 else None, np.sort(share)))
+    return planned

@@ -1,0 +1,104 @@
+"""The work folder of a build. Crops wait here, in Arrow files, until all are known and can be shuffled."""
+
+import json
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from shards import files
+from shards.errors import InputError
+from shards.format import FORMAT_VERSION, WORK
+
+SCHEMA = pa.schema(
+    {
+        "ordinal": pa.int64(),  # The input's place in the listing.
+        "key": pa.uint64(),
+        "source": pa.string(),
+        "split": pa.string(),
+        "identity": pa.string(),
+        "identity_hash": pa.uint64(),  # 0 without an identity.
+        "labels": pa.string(),  # JSON
+        "reason": pa.string(),  # Null unless the input was rejected; the columns below are null if it was.
+        "source_hash": pa.string(),
+        "content_hash": pa.uint64(),  # The start of source_hash.
+        "box": pa.list_(pa.int32()),
+        "face_size": pa.int32(),
+        "crop_size": pa.int32(),
+        "checksum": pa.uint64(),
+        "jpeg": pa.binary(),
+    }
+)
+FLUSH_ROWS, FLUSH_BYTES, FLUSH_SECONDS = 32_768, 96 << 20, 20
+
+
+def read(path: Path) -> pa.RecordBatch:
+    """Memory-mapped: only what is touched is read."""
+    try:
+        with pa.memory_map(str(path)) as file:
+            return pa.ipc.open_file(file).get_batch(0)
+    except pa.ArrowInvalid as error:
+        raise damaged(path, str(error)) from None
+
+
+def write(path: Path, table: pa.Table) -> None:
+    with files.atomic(path) as temporary, pa.ipc.new_file(str(temporary), table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"The work file {path} is damaged ({cause}). Delete its folder, then run the build again.")
+
+
+class Part:
+    """One machine's share of a build. Its files are named for how far through the listing each reaches."""
+
+    def __init__(self, out: Path, number: int, of: int) -> None:
+        self.number, self.of = number, of
+        self.folder = out / WORK / f"part-{number}-of-{of}"
+        self._waiting: list[pa.RecordBatch] = []
+        self._rows = self._bytes = 0
+        self._flushed = time.monotonic()
+
+    @classmethod
+    def all_in(cls, out: Path) -> list["Part"]:
+        names = (re.fullmatch(r"part-(\d+)-of-(\d+)", path.parent.name) for path in out.glob(f"{WORK}/*/started.json"))
+        return sorted((cls(out, int(name[1]), int(name[2])) for name in names if name), key=lambda part: part.number)
+
+    def note(self, name: str) -> dict[str, Any] | None:
+        """`started` holds the build's settings; `done` says what the listing held."""
+        path = self.folder / f"{name}.json"
+        return files.read_sealed(path, FORMAT_VERSION) if path.exists() else None
+
+    def write_note(self, name: str, content: dict[str, Any]) -> None:
+        files.write_sealed(self.folder / f"{name}.json", {"format_version": FORMAT_VERSION, **content})
+
+    def spools(self) -> list[Path]:
+        return sorted(self.folder.glob("[0-9]*.arrow"))
+
+    def reached(self) -> tuple[int, str]:
+        """How many inputs of the listing are dealt with, and their digest."""
+        if not (spools := self.spools()):
+            return 0, ""
+        count, digest = spools[-1].stem.split("-")
+        return int(count), digest
+
+    def add(self, batch: pa.RecordBatch, count: int, digest: str) -> None:
+        self._waiting.append(batch)
+        self._rows, self._bytes = self._rows + len(batch), self._bytes + batch.nbytes
+        self._name = f"{count:012}-{digest}.arrow"
+        if self._rows >= FLUSH_ROWS or self._bytes >= FLUSH_BYTES or time.monotonic() - self._flushed > FLUSH_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
+        if waiting:
+            # In key order, each shard takes one stretch of each file rather than rows from all over it.
+            write(self.folder / self._name, pa.Table.from_batches(waiting).sort_by("key"))
+        self._flushed = time.monotonic()
+
+
+def labels_json(labels: dict[str, str]) -> str:
+    return json.dumps(labels, separators=(",", ":"))

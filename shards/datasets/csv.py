@@ -1,0 +1,50 @@
+"""A table with a `file` column, perhaps `split`, `identity` and `x,y,w,h`; each other column is a label."""
+
+import re
+import sys
+
+from shards.datasets._base import Entry, LabelFiles, ListedDataset, box_in
+from shards.errors import InputError
+from shards.format import Label
+from shards.settings import BuildSettings
+from shards.sources import clean_name
+from shards.tables import Table, fold
+
+NOT_LABELS = {"", "file", "split", "identity", *"xywh"}
+UNKNOWN = {"", "n/a", "#n/a", "nan", "null"}
+
+
+class Reader(ListedDataset):
+    layout = "the paths in the table's `file` column"
+
+    def __init__(self, files: LabelFiles, settings: BuildSettings) -> None:
+        super().__init__(files, settings)
+        self.labels = {}
+        for path in files.find("*.[ct]sv"):
+            self._read(Table(path, ["file|path|filename|file_name"]), settings.keep_labels)
+
+    def _read(self, table: Table, keep: list[str]) -> None:
+        box_columns = [column for column in "xywh" if column in table.columns]
+        if 0 < len(box_columns) < 4:
+            raise table.error(f"a box needs the columns x, y, w and h, but there are only {', '.join(box_columns)}")
+        self.has_boxes |= bool(box_columns)
+        names = [name for name in table.columns if name not in NOT_LABELS and not name.startswith("unnamed:")]
+        if not names:
+            raise InputError(f"{table.path} has no label column, only {', '.join(table.columns)}.")
+        self.labels.update({name: Label() for name in names})
+        names = [name for name in names if not keep or name in map(fold, keep)]
+        for row in table:
+            if not row["file"]:
+                raise table.error("the file is empty")
+            split = sys.intern(row.get("split", "all").lower())
+            labels = {name: None if row[name].lower() in UNKNOWN else _tidy(row[name]) for name in names}
+            identity = (
+                None if row.get("identity", "").lower() in UNKNOWN else sys.intern(_tidy(row["identity"]).lower())
+            )
+            box = box_in(table, [row[column] for column in box_columns])
+            self.add(clean_name(row["file"]), Entry(split, labels, identity, box, None if split else "no split"))
+
+
+def _tidy(value: str) -> str:
+    """`3.0` is how a column of whole numbers with a gap in it gets saved."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(value.split()))

@@ -1,0 +1,54 @@
+"""Someone else's WebDataset tars. `.cls` becomes the label `class`, and each plain field of `.json` a label."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from shards.datasets._base import Dataset, Entry, Item, split_in
+from shards.format import INDEX_COLUMNS
+from shards.sources import Member
+from shards.tables import fold
+
+IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm")
+MAX_LABEL_BYTES = 1 << 20
+_KEY = re.compile(r"(?:.*/)?[^./]*", re.DOTALL)
+
+
+class Reader(Dataset):
+    reads_tars = True
+    layout = "tars of <key>.jpg with <key>.cls or <key>.json"
+
+    def items(self, members: Iterable[Member]) -> Iterator[Item]:
+        for key, sample in groupby(members, lambda member: _KEY.findall(member.name)[0]):
+            images, parts = [], {}
+            for member in sample:
+                if member.name.lower().endswith(IMAGES):
+                    images.append(member if member.fault else replace(member, content=member.read()))
+                elif member.name.lower() in (f"{key.lower()}.cls", f"{key.lower()}.json") and not member.fault:
+                    parts[member.name.lower().rpartition(".")[2]] = member.read()[:MAX_LABEL_BYTES]
+            words = re.sub(r"[-_.]", "/", os.path.basename(member.root))
+            entry = _entry(parts, split_in(key) or split_in(f"{words}/") or "all")
+            for image in images:
+                yield Item(image.name, entry, image)
+            if not images:
+                yield Item(key, entry._replace(fault="missing file: the sample has no image"))
+
+
+def _entry(parts: dict[str, bytes], split: str) -> Entry:
+    try:
+        record: dict[str, Any] = dict(json.loads(parts.get("json", b"{}")))
+        nested = isinstance(record.get("labels"), dict)  # As in our own shards, where .cls only repeats a label.
+        fields = record["labels"] if nested else {"class": parts.get("cls", b"").decode().strip(), **record}
+    except (ValueError, TypeError, RecursionError):
+        return Entry(split, fault="damaged labels: .json must be an object, and .cls text")
+    labels = {
+        fold(name): str(value)
+        for name, value in fields.items()
+        if isinstance(value, str | int) and str(value) not in ("", "-1") and fold(name) not in INDEX_COLUMNS
+    }
+    identity = record.get("identity")
+    return Entry(str(record.get("split") or split).lower(), labels, None if identity in (None, "") else str(identity))

@@ -1,0 +1,85 @@
+"""YuNet (Wu, Peng and Yu, 2023) on ONNX Runtime, which runs it over twice as fast as OpenCV does."""
+
+import math
+from functools import lru_cache
+
+import cv2
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from shards.crop import Box, shrink
+from shards.detectors import Face
+from shards.photo import Photo
+from shards.weights import Download
+
+WEIGHTS = Download(
+    "https://github.com/opencv/opencv_zoo/raw/main/models/face_detection_yunet/face_detection_yunet_2026may.onnx",
+    "ebafce4e3c118d6554634be5c27ab333b4c047a9a8c3faf1d7cf93101c22f0f0",
+)
+SIZES = (128, 384, 1152, 3456)  # The photo's longer side at each look; most photos need only the first.
+CLEAR_SCORE, CLEAR_PIXELS = 0.75, 24  # A face this sure and this large in a look ends the search.
+STRIDES = (8, 16, 32)
+OVERLAP = 0.3
+
+
+class YuNet:
+    def __init__(self, threshold: float) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(WEIGHTS.path(), options, providers=["CPUExecutionProvider"])
+        self._outputs = [f"{kind}_{stride}" for kind in ("cls", "obj", "bbox", "kps") for stride in STRIDES]
+        self._threshold = threshold
+
+    def __call__(self, photo: Photo) -> list[Face]:
+        """Look at a small copy first, and at larger ones only while no face is clear."""
+        longer = max(photo.width, photo.height)
+        best: list[Face] = []
+        for size in SIZES:
+            scale = size / longer if size == SIZES[0] else min(size / longer, 1.0)
+            faces = self.look(photo, scale)
+            if any(face.score >= CLEAR_SCORE and max(face.box[2:]) * scale >= CLEAR_PIXELS for face in faces):
+                return faces
+            if faces and (not best or faces[0].score >= min(best[0].score, CLEAR_SCORE)):
+                best = faces
+            if scale >= 1:
+                break
+        return best
+
+    def look(self, photo: Photo, scale: float) -> list[Face]:
+        """The faces seen at one scale, surest first."""
+        width, height = max(1, round(photo.width * scale)), max(1, round(photo.height * scale))
+        small = shrink(photo.pixels(scale)[0], width, height)
+        blob = np.zeros((1, 3, height + -height % 32, width + -width % 32), np.float32)
+        blob[0, :, :height, :width] = cv2.split(small)[::-1]
+        outputs = self._session.run(self._outputs, {"input": blob})
+
+        def joined(kind: int) -> NDArray[np.float32]:
+            return np.concatenate(outputs[3 * kind : 3 * kind + 3], axis=1)[0]
+
+        scores = np.sqrt(joined(0) * joined(1))[:, 0]
+        hits = np.flatnonzero(scores >= self._threshold)
+        if not len(hits):
+            return []
+        scores, boxes, anchors = scores[hits], joined(2)[hits], _anchors(*blob.shape[2:])[hits]
+        strides = anchors[:, 2:] / scale
+        sides = np.exp(boxes[:, 2:]) * strides
+        boxes = np.concatenate([(anchors[:, :2] + boxes[:, :2]) * strides - sides / 2, sides], axis=1)
+        points = joined(3)
+        faces = []
+        for hit in cv2.dnn.NMSBoxes(boxes.tolist(), scores.tolist(), 0.0, OVERLAP):
+            x0, y0, x1, y1 = points[hits[hit], :4].tolist()
+            box = Box(*map(round, boxes[hit].tolist()))
+            faces.append(Face(box, float(scores[hit]), math.degrees(math.atan2(y1 - y0, x1 - x0))))
+        return faces
+
+
+@lru_cache(32)
+def _anchors(height: int, width: int) -> NDArray[np.float32]:
+    """Column, row and stride of each of the network's outputs."""
+    grids = []
+    for stride in STRIDES:
+        rows, columns = np.divmod(np.arange((height // stride) * (width // stride)), width // stride)
+        grids.append(np.stack([columns, rows, np.full_like(rows, stride)], axis=1))
+    return np.concatenate(grids).astype(np.float32)

@@ -1,0 +1,29 @@
+"""Failures that are shown as one message, with no traceback."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+class Failure(Exception):
+    """The work could not be finished, although its input was sound."""
+
+    status = 1
+
+
+class InputError(Failure):
+    """The user's input is wrong. The message says what was found and what to do."""
+
+    status = 2
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
+    return InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(valid) or '(none)'}.")
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Name each setting that changed, as its flag."""
+    return [
+        f"--{name.replace('_', '-')} was {before.get(name)!r}, is now {value!r}"
+        for name, value in now.items()
+        if before.get(name) != value
+    ]

@@ -1,0 +1,123 @@
+"""The shard set on disk: the one place where the builder and the trainer meet. See docs/formats.md."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import xxhash
+from pydantic import BaseModel
+
+from shards import files
+from shards.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+FORMAT_VERSION = 1
+MANIFEST, INDEX, REJECTED, DUPLICATES = "manifest.json", "index.parquet", "rejected.csv", "duplicates.csv"
+WORK = ".building"
+INDEX_COLUMNS = (
+    *("key", "source", "source_hash", "split", "identity", "shard", "offset", "size", "checksum", "box"),
+    *("crop_size", "record_checksum", "leak_group"),
+)
+
+
+class Label(BaseModel):
+    classes: list[str] = []
+    ordinal: bool = False
+
+
+class Framing(BaseModel):
+    """How a face sits in its square image."""
+
+    face_ratio: float | None  # The longer side of the face's box over the image's side; None if nobody measured it.
+    fill: Literal["black"] = "black"
+    aligned: bool = False
+
+
+class Shard(BaseModel):
+    path: str
+    split: str
+    main_class: str | None  # None where the class is unknown, or classes are mixed.
+    count: int
+    sha256: str
+
+
+class Summary(BaseModel):
+    """Counted once by the builder, so that nobody has to read the index for it."""
+
+    counts: dict[str, dict[str, dict[str, int]]]  # label, split, class
+    identities: dict[str, int]  # split
+    face_sizes: dict[str, int]  # percentile
+    rejected: dict[str, dict[str, int]]  # split ("" if unknown), reason
+    rejected_classes: dict[str, dict[str, int]]  # label, class
+    duplicates: dict[str, int]  # groups, images, conflicting
+    overlap: list[dict[str, Any]]  # splits, identities, images
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    settings: dict[str, Any]
+    inputs: dict[str, Any]  # The count of the build's inputs, and a digest of their names, sizes and labels.
+    main_label: str
+    labels: dict[str, Label]
+    framing: Framing
+    summary: Summary
+    files: dict[str, str]  # name, sha256
+    shards: list[Shard]  # In the order of the index's rows.
+
+    def write(self, folder: Path) -> None:
+        files.write_sealed(folder / MANIFEST, self.model_dump(), folder / WORK)
+
+
+class ShardSet:
+    """A finished shard set, open for reading."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        path = self.folder / MANIFEST
+        if not path.is_file():
+            if (self.folder / WORK).is_dir():
+                raise InputError(f"The build of {folder} is unfinished. Run its command again, or merge its parts.")
+            raise InputError(
+                f"{folder} is not a shard set: it has no {MANIFEST}. Make one with `facetrain shards build`."
+            )
+        content = files.read_sealed(path, FORMAT_VERSION)
+        self.manifest = Manifest.model_validate(content)
+        self.fingerprint = files.digest([content[part] for part in ("shards", "labels", "framing")])[:16]
+
+    @cached_property
+    def splits(self) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for shard in self.manifest.shards:
+            sizes[shard.split] = sizes.get(shard.split, 0) + shard.count
+        return sizes
+
+    def label(self, name: str | None) -> tuple[str, Label]:
+        name = name or self.manifest.main_label
+        if name not in self.manifest.labels:
+            raise unknown(f"label in {self.folder} called", name, self.manifest.labels)
+        return name, self.manifest.labels[name]
+
+    def check_file(self, name: str) -> None:
+        path = self.folder / name
+        if not path.is_file() or files.sha256(path) != self.manifest.files[name]:
+            raise InputError(f"{path} is missing or damaged. Restore it, or build the shard set again.")
+
+    @cached_property
+    def _index_path(self) -> Path:
+        self.check_file(INDEX)
+        return self.folder / INDEX
+
+    def index(self, columns: Sequence[str], shards: Sequence[int] | None = None) -> "pa.Table":
+        """Columns of the index: for all shards, or for those numbered. Labels come dictionary-encoded."""
+        import pyarrow.parquet as pq
+
+        labels = [name for name in columns if name in self.manifest.labels]
+        with pq.ParquetFile(self._index_path, read_dictionary=labels) as file:
+            return file.read(columns) if shards is None else file.read_row_groups(shards, columns)
+
+
+def identity_hash(identity: str) -> int:
+    return xxhash.xxh3_64_intdigest(identity.encode()) or 1

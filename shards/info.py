@@ -1,0 +1,63 @@
+"""`facetrain shards info`: what a shard set holds, from its manifest alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from shards.format import DUPLICATES, REJECTED, ShardSet
+
+MAX_CLASSES_SHOWN = 30
+
+
+def as_json(data: ShardSet) -> dict[str, Any]:
+    content = data.manifest.model_dump(exclude={"shards", "summary", "files"})
+    totals = {"samples": sum(data.splits.values()), "shards": len(data.manifest.shards), "splits": data.splits}
+    return {**totals, "fingerprint": data.fingerprint, **content, **data.manifest.summary.model_dump()}
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> str:
+    """A table for the terminal: the first column to the left, the others to the right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
+
+
+def as_text(data: ShardSet) -> str:
+    manifest, summary, splits = data.manifest, data.manifest.summary, data.splits
+    reasons = sum(map(Counter, summary.rejected.values()), Counter[str]())
+    ratio, sizes, detector = manifest.framing.face_ratio, summary.face_sizes, manifest.settings["detector"]
+    lines = [
+        f"{data.folder}: {sum(splits.values()):,} faces in {len(manifest.shards):,} shards, from "
+        f"{manifest.inputs['count']:,} inputs ({manifest.settings['format']}, detector {detector})",
+        f"Framing: the face spans {ratio:.2f} of a crop" if ratio else "Framing: as in the source images, not measured",
+        f"{'Image' if detector == 'none' else 'Face'} size in the source: median {sizes['50']} px, "
+        f"90% between {sizes['5']} and {sizes['95']}, smallest {sizes['0']}, largest {sizes['100']}",
+    ]
+    if any(summary.identities.values()):
+        lines.append("Identities: " + ", ".join(f"{count:,} in {split}" for split, count in summary.identities.items()))
+    for name, label in manifest.labels.items():
+        counts, lost = summary.counts[name], summary.rejected_classes[name]
+        rows: list[list[object]] = [[name + " (main)" * (name == manifest.main_label), *splits, "rejected"]]
+        for value in label.classes[:MAX_CLASSES_SHOWN]:
+            kept = [counts[split][value] for split in splits]
+            share = f" ({lost[value] / (lost[value] + sum(kept)):.1%})" if lost[value] else ""
+            rows.append([f"  {value}", *kept, f"{lost[value]:,}{share}"])
+        if any(unknown := [size - sum(counts[split].values()) for split, size in splits.items()]):
+            rows.append(["  (unknown)", *unknown, reasons.total() - sum(lost.values())])
+        lines += ["", aligned(rows)]
+        if len(label.classes) > MAX_CLASSES_SHOWN:
+            lines.append(f"  and {len(label.classes) - MAX_CLASSES_SHOWN:,} more classes; --json has them all")
+    lines.append("")
+    listed = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
+    lines.append(f"Rejected: {listed}; see {REJECTED}" if reasons else "Rejected: none")
+    if (twins := summary.duplicates)["groups"]:
+        lines.append(
+            f"Identical files: {twins['images']:,} in {twins['groups']:,} groups, "
+            f"{twins['conflicting']:,} of them with conflicting labels; see {DUPLICATES}"
+        )
+    shared = [
+        f"{' and '.join(pair['splits'])} share {pair['identities']:,} identities and {pair['images']:,} identical files"
+        for pair in summary.overlap
+    ]
+    lines.append(f"Overlap between splits: {'; '.join(shared) or 'none'}")
+    return "\n".join(lines)

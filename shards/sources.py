@@ -1,0 +1,166 @@
+"""Listing the files of folders and archives, in a fixed order and without unpacking anything."""
+
+import lzma
+import os
+import re
+import stat
+import tarfile
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from shards.errors import InputError
+
+MAX_FILE_BYTES = 128 << 20
+MAX_DEPTH = 64
+ARCHIVE = re.compile(r"\.(zip|tgz|tar(\.(gz|bz2|xz))?)$", re.IGNORECASE)
+SPLIT = re.compile(r"train(ing)?|val(id|idation)?|dev|test(ing)?|all|fold\d+", re.IGNORECASE)
+_CLUTTER = re.compile(r"(^|/)(\.|__MACOSX(/|$)|(Thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
+
+
+@dataclass(slots=True)
+class Member:
+    name: str  # Relative to its source, with forward slashes.
+    root: str  # The folder or archive that holds it.
+    size: int
+    content: str | bytes | Callable[[], bytes]  # A path, or a function that works until the next member is listed.
+    position: float  # Roughly how much of all the sources lies before it.
+    fault: str | None = None
+
+    def portable(self) -> str | bytes:
+        """A path or the bytes: something that another process can use later."""
+        return self.content() if callable(self.content) else self.content
+
+    def read(self) -> bytes:
+        content = self.portable()
+        return Path(content).read_bytes() if isinstance(content, str) else content
+
+
+def clean_name(name: str) -> str:
+    """One spelling for a path, whether it was written on Windows, macOS or Linux."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace").replace("\\x", "%"))
+    if "\\" in name or "./" in name or "//" in name:
+        name = "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", ".."))
+    return name.lstrip("/")
+
+
+def members(sources: Sequence[Path], skip: Path, *, tars: bool = False) -> Iterator[Member]:
+    """Every file of the sources, clutter and the folder `skip` aside. With `tars`, a folder stands for its archives."""
+    listings: list[tuple[str, Iterator[Member]]] = []
+    for root in map(os.path.abspath, sources):
+        title = clean_name(ARCHIVE.sub("", os.path.basename(root)))
+        if not os.path.isdir(root):
+            listings.append((title, _archive(root)))
+            continue
+        listing = _folder(root, root, "", 0.0, 1.0, (os.path.realpath(skip),))
+        if not tars:
+            listings.append((title, listing))
+            continue
+        above = f"{title}/" if len(sources) > 1 or SPLIT.fullmatch(title) else ""
+        for tar in (member for member in listing if ARCHIVE.search(member.name) and not _CLUTTER.search(member.name)):
+            listings.append((above + ARCHIVE.sub("", tar.name), _archive(str(tar.content))))
+    for number, (title, listing) in enumerate(listings):
+        for member in listing:
+            if _CLUTTER.search(member.name):
+                continue
+            # `train/` given by itself keeps its name, as do sources whose files could otherwise be confused.
+            top = member.name.partition("/")[0]
+            if tars or (top != title and not SPLIT.fullmatch(top) and (len(sources) > 1 or SPLIT.fullmatch(title))):
+                member.name = f"{title}/{member.name}"
+            if member.size > MAX_FILE_BYTES:
+                member.fault = f"too large: over {MAX_FILE_BYTES >> 20} MiB"
+            member.position = (number + member.position) / len(listings)
+            yield member
+
+
+def _folder(root: str, path: str, prefix: str, start: float, span: float, above: tuple[str, ...]) -> Iterator[Member]:
+    real = os.path.realpath(path)
+    if real in above:
+        return
+    if len(above) > MAX_DEPTH:
+        raise InputError(f"{path} lies more than {MAX_DEPTH} folders deep.")
+    names = sorted(name for name in os.listdir(path) if not name.startswith("."))
+    for number, name in enumerate(names):
+        entry, position = f"{path}/{name}", start + span * number / len(names)
+        name = prefix + clean_name(name)
+        try:
+            status = os.stat(entry)
+        except OSError as error:
+            yield Member(name, root, 0, entry, position, f"missing file: {error.strerror}")
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            yield from _folder(root, entry, name + "/", position, span / len(names), (*above, real))
+        else:
+            fault = None if stat.S_ISREG(status.st_mode) else "not a file"
+            yield Member(name, root, status.st_size, entry, position, fault)
+
+
+def _archive(path: str) -> Iterator[Member]:
+    try:
+        yield from _zip(path) if path.lower().endswith(".zip") else _tar(path)
+    except _DAMAGE as error:
+        raise _damaged(path, error) from None
+
+
+def _damaged(path: str, error: Exception) -> InputError:
+    cause = str(error).partition("\n")[0].rstrip(":")
+    return InputError(f"{path} is not a folder, nor a whole tar or zip archive ({cause}). Was its download cut short?")
+
+
+def _read(path: str, open_member: Callable[[Any], Any], entry: object) -> bytes:
+    try:
+        with open_member(entry) as file:
+            content: bytes = file.read(MAX_FILE_BYTES)
+            return content
+    except _DAMAGE as error:
+        raise _damaged(path, error) from None
+
+
+def _zip(path: str) -> Iterator[Member]:
+    with zipfile.ZipFile(path) as archive:
+        entries = archive.infolist()
+        for number, entry in enumerate(entries):
+            if not entry.is_dir():
+                read = partial(_read, path, archive.open, entry)
+                yield Member(clean_name(_zip_name(entry)), path, entry.file_size, read, number / len(entries))
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 names without saying so, which `zipfile` then takes for code page 437."""
+    return entry.filename if entry.flag_bits & 0x800 else os.fsdecode(entry.filename.encode("cp437"))
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """`tarfile` takes a cut or damaged header for the end of the archive, which would lose the rest silently."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
+
+def _tar(path: str) -> Iterator[Member]:
+    with open(path, "rb", buffering=1 << 20) as file:
+        length = os.fstat(file.fileno()).st_size if file.seekable() else 0
+        archive: Any
+        with tarfile.TarFile.open(fileobj=file, mode="r:*" if length else "r|*", tarinfo=_StrictHeader) as archive:
+            while entry := archive.next():
+                archive.members.clear()
+                if not entry.isdir():
+                    read = partial(_read, path, archive.extractfile, entry)
+                    fault = None if entry.isfile() else "not a file: pack links with tar -h --hard-dereference"
+                    yield Member(clean_name(entry.name), path, entry.size, read, length and file.tell() / length, fault)
+            while rest := archive.fileobj.read(1 << 20):  # Reading to the end also checks gzip's checksum.
+                if rest.strip(b"\0"):
+                    raise tarfile.ReadError("more data follows its end; name joined archives one by one")

@@ -1,0 +1,64 @@
+"""A pool of worker processes that neither hangs when one dies nor outlives its parent."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from typing import TypeVar
+
+from shards.errors import Failure
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+
+def cores() -> int:
+    """The cores that this process may use, which under SLURM is fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_order(pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahead: int) -> Iterator[R]:
+    """Like `pool.map`, but with at most `ahead` tasks in memory beside the one being handed over."""
+    running: deque[Future[R]] = deque()
+    try:
+        for task in tasks:
+            running.append(pool.submit(work, task))
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+@contextmanager
+def processes(count: int) -> Iterator[Executor]:
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    pool = ProcessPoolExecutor(count, context, initializer=_follow_parent)
+    try:
+        pool.submit(int).result()  # Fork now, before there are locks or label tables to inherit.
+        yield pool
+    except BrokenProcessPool:
+        raise Failure(
+            "A worker process died, perhaps for lack of memory. Finished work is kept: "
+            "run the same command again, with fewer --workers if it recurs."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
