@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import json
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -31,11 +32,21 @@ def parser() -> argparse.ArgumentParser:
         made.set_defaults(handler=handler)
         return made
 
-    shards.cli.add_commands(commands.add_parser("shards", help="Build, check and describe shard sets."))
+    info = shards.cli.add_commands(commands.add_parser("shards", help="Build, check and describe shard sets."))["info"]
+    info.add_argument(
+        "--contact-sheet", type=Path, metavar="FILE", help="write crops and their augmentations as an image"
+    )
+    info.set_defaults(handler=_info)
     options.add_flags(command("train", _train), config.TrainSettings, show_defaults=False)
     evaluate = command("evaluate", _evaluate)
     evaluate.add_argument("run", type=Path, metavar="RUN", help="a run, or its model folder")
     options.add_flags(evaluate, EvaluateSettings)
+    agreement = command("agreement", _agreement)
+    add = agreement.add_argument
+    add("annotators", type=Path, nargs="+", metavar="PATH", help="a file or folder for each annotator, or their parent")
+    add("--tie-break", type=Path, nargs="+", default=[], metavar="PATH", help="further labels, which settle ties")
+    add("--out", type=Path, metavar="FILE.csv", help="write each item's votes and outcome here")
+    add("--json", action="store_true", help="print JSON")
     command("demo", _demo).add_argument("--out", type=Path, default=Path("demo"), metavar="DIR", help="(default: demo)")
     return top
 
@@ -47,6 +58,22 @@ def _ranks() -> Iterator["Ranks"]:
     ranks = Ranks()
     yield ranks
     ranks.close()
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    shards.cli.show_info(arguments)
+    if arguments.contact_sheet:  # Augmentation belongs to the trainer, so this flag is added here.
+        from dist_train.reporting.contact_sheet import write_contact_sheet
+
+        write_contact_sheet(arguments.folder, arguments.contact_sheet)
+
+
+def _agreement(arguments: argparse.Namespace) -> None:
+    """Combine annotators' labels by majority vote, and measure how well they agree."""
+    from shards import agreement
+
+    report = agreement.compare(arguments.annotators, arguments.tie_break, arguments.out)
+    print(json.dumps(report, indent=1) if arguments.json else agreement.as_text(report))
 
 
 def _train(arguments: argparse.Namespace) -> None:

@@ -10,6 +10,7 @@ from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
 from torch import distributed
 
+from dist_train.hardware import tune
 from shards.errors import Failure, InputError
 from shards.progress import log
 from shards.workers import cores
@@ -38,8 +39,9 @@ class Ranks:
                 f"WORLD_SIZE is {expected}, but {self.count} process(es) joined this job. "
                 "Start it with `accelerate launch --config_file launch/NAME.yaml`, or unset WORLD_SIZE."
             )
-        if self.count > 1:
-            torch.set_num_threads(self.cores)  # The launcher leaves each rank one thread.
+        if self.count > 1 or "ACCELERATE_MIXED_PRECISION" in os.environ:
+            torch.set_num_threads(self.cores)  # The launcher leaves each process one thread, even a lone one.
+        tune(self.device)
         if not self.is_main:
             log.setLevel(logging.WARNING)
 

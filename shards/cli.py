@@ -15,7 +15,7 @@ from shards.workers import cores
 def add_commands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     made = {}
-    for name, handler in {"build": _build, "merge": _merge, "verify": _verify, "info": _info}.items():
+    for name, handler in {"build": _build, "merge": _merge, "verify": _verify, "info": show_info}.items():
         made[name] = commands.add_parser(name, help=handler.__doc__, description=handler.__doc__, allow_abbrev=False)
         made[name].set_defaults(handler=handler)
         if name != "build":
@@ -84,7 +84,7 @@ def _verify(arguments: argparse.Namespace) -> None:
     print(f"{data.folder} is whole: {sum(data.splits.values()):,} samples in {len(data.manifest.shards):,} shards.")
 
 
-def _info(arguments: argparse.Namespace) -> None:
+def show_info(arguments: argparse.Namespace) -> None:
     """Show counts, face sizes, rejections and overlap between splits."""
     data = ShardSet(arguments.folder)
     print(json.dumps(info.as_json(data), indent=1) if arguments.json else info.as_text(data))

@@ -42,6 +42,8 @@ class Photo:
             raise too_large
         self.width, self.height = image.size[::-1] if self._orientation in (5, 6, 7, 8) else image.size
         self._decoded: tuple[Pixels, int] | None = None
+        if image.format not in ("JPEG", "MPO"):  # These may say which way is up only after their pixels.
+            self._decoded = self._decode_any(), 1
 
     def is_plain_jpeg(self) -> bool:
         """Whether the file can go into a shard as it is: a whole baseline colour JPEG with no metadata."""
@@ -63,8 +65,6 @@ class Photo:
         return self._decoded
 
     def _decode_jpeg(self, factor: int) -> tuple[Pixels, int] | None:
-        if self._image.format not in ("JPEG", "MPO"):
-            return None
         try:
             pixels = decode_reduced(self.data, self._image.size, factor)
         except ValueError as error:

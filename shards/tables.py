@@ -45,6 +45,11 @@ def fold(text: str) -> str:
     return re.sub(r"[\s_]+", "_", text.strip().casefold())
 
 
+def tidy(value: str) -> str:
+    """Without doubled spaces, or the `.0` that whole numbers get when their column has a gap."""
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(value.split()))
+
+
 class Table:
     """Rows under a header that holds the `required` columns. `a|b` asks for either name, and calls the column `a`.
 

@@ -25,7 +25,7 @@ class Augmentation:
     flip: float = 0
 
 
-AUGMENTATIONS = {"vmer": Augmentation(0.5, 0.5, 0.5, 0.5), "flip": Augmentation(flip=0.5), "none": Augmentation()}
+AUGMENTATIONS = {"vmer": Augmentation(0.25, 0.25, 0.25, 0.5), "flip": Augmentation(flip=0.5), "none": Augmentation()}
 
 
 class Plan(NamedTuple):

@@ -10,7 +10,7 @@ from dist_train.data.cpu import CpuDecoder
 from shards.errors import Failure, InputError
 from shards.progress import log
 
-TOLERANCE = 3.0  # The mean absolute difference in any one image, out of 255.
+TOLERANCE = 4.0  # The mean absolute difference in any one image, out of 255. Missing noise alone would make it 9.
 
 
 class Decoder(Protocol):

@@ -13,10 +13,10 @@ from torch.nn import functional
 from dist_train.config import TrainSettings
 from dist_train.data.feed import Batch
 from dist_train.data.randomness import seed_for
+from dist_train.hardware import precision_for
 from dist_train.models.classifier import Classifier
 from dist_train.models.tensors import Tensors
 from dist_train.ranks import Ranks
-from dist_train.training.hardware import precision_for, tune
 
 
 class State(NamedTuple):
@@ -35,9 +35,8 @@ def make_optimizer(model: torch.nn.Module, settings: TrainSettings) -> torch.opt
 class Engine:
     def __init__(self, model: Classifier, settings: TrainSettings, ranks: Ranks) -> None:
         self.model, self._settings, self._ranks = model.on(ranks.device), settings, ranks
-        self.precision = precision_for(settings.precision, ranks.device)
+        self.precision = precision_for(settings.precision, model, ranks.device)
         on_cpu = ranks.device.type == "cpu"
-        tune(ranks.device)
         # DDP regroups its buckets after the first step unless it is looking for unused parameters. That changes the
         # order of the sums, so a resumed run would differ from an unbroken one in the last bits.
         ddp = DistributedDataParallelKwargs(

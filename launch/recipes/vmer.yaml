@@ -8,7 +8,7 @@ lr_decay_epochs: 6
 weight_decay: 0.00005  # Our reading: an L2 penalty on every parameter.
 batch_size: 64
 sampling: prior
-augment: vmer          # Our choice: each of the four changes has a chance of one half.
+augment: vmer          # Our choice: noise, brightness and subsampling each have a chance of 1/4, the flip 1/2.
 epochs: 20
 patience: 3
 select_by: accuracy

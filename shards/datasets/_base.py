@@ -3,6 +3,7 @@
 import fnmatch
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -121,8 +122,14 @@ class ListedDataset(Dataset):
             yield name
             name = name.partition("/")[2]
 
+    @cached_property
+    def _any_case(self) -> dict[str, str]:
+        """Windows and macOS let a table's `A.JPG` stand for `a.jpg`."""
+        return {name.lower(): name for name in self.listed}
+
     def describe(self, member: Member) -> Iterable[Entry]:
         name = next((name for name in self.names(member) if name in self.listed), None)
+        name = name or next(filter(None, map(self._any_case.get, map(str.lower, self.names(member)))), None)
         if name is None:
             return [Entry(split_in(member.name), fault="no label: not in the label files")]
         if (first := self._found.setdefault(name, member.name)) != member.name:

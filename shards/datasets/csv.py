@@ -1,6 +1,5 @@
 """A table with a `file` column, perhaps `split`, `identity` and `x,y,w,h`; each other column is a label."""
 
-import re
 import sys
 
 from shards.datasets._base import Entry, LabelFiles, ListedDataset, box_in
@@ -8,7 +7,7 @@ from shards.errors import InputError
 from shards.format import Label
 from shards.settings import BuildSettings
 from shards.sources import clean_name
-from shards.tables import Table, fold
+from shards.tables import Table, fold, tidy
 
 NOT_LABELS = {"", "file", "split", "identity", *"xywh"}
 UNKNOWN = {"", "n/a", "#n/a", "nan", "null"}
@@ -37,14 +36,7 @@ class Reader(ListedDataset):
             if not row["file"]:
                 raise table.error("the file is empty")
             split = sys.intern(row.get("split", "all").lower())
-            labels = {name: None if row[name].lower() in UNKNOWN else _tidy(row[name]) for name in names}
-            identity = (
-                None if row.get("identity", "").lower() in UNKNOWN else sys.intern(_tidy(row["identity"]).lower())
-            )
+            labels = {name: None if row[name].lower() in UNKNOWN else tidy(row[name]) for name in names}
+            identity = None if row.get("identity", "").lower() in UNKNOWN else sys.intern(tidy(row["identity"]).lower())
             box = box_in(table, [row[column] for column in box_columns])
             self.add(clean_name(row["file"]), Entry(split, labels, identity, box, None if split else "no split"))
-
-
-def _tidy(value: str) -> str:
-    """`3.0` is how a column of whole numbers with a gap in it gets saved."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(value.split()))

@@ -2,9 +2,9 @@
 
 from shards.datasets import vggface2
 from shards.datasets._base import ETHNICITY, GENDER, Entry, LabelFiles
-from shards.datasets._subjects import read_subjects
 from shards.errors import InputError
 from shards.settings import BuildSettings
+from shards.subjects import read_subjects
 
 CODES = dict(zip("1234", ETHNICITY.classes, strict=True))
 

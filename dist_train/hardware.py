@@ -1,0 +1,33 @@
+"""Choices that depend on the machine."""
+
+import ctypes
+import platform
+
+import torch
+from torch import nn
+
+from shards.errors import InputError
+
+
+def precision_for(wanted: str, model: nn.Module, device: torch.device) -> str:
+    if device.type == "cuda":
+        major = torch.cuda.get_device_capability(device)[0]
+        if wanted == "bf16" and major < 8:
+            raise InputError("--precision bf16 needs an Ampere GPU or later. Use fp16.")
+        return wanted if wanted != "auto" else "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+    if wanted == "fp16":
+        raise InputError("--precision fp16 needs a CUDA device. Use bf16 or fp32.")
+    # On a CPU, bf16 is slower than fp32 where it has to be emulated, and for depthwise convolutions.
+    depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels for layer in model.modules())
+    gains = torch.cpu._is_avx512_bf16_supported() and not depthwise
+    return wanted if wanted != "auto" else "bf16" if gains else "fp32"
+
+
+def tune(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    elif platform.libc_ver()[0] == "glibc":
+        # By default glibc hands large tensors back to the system, and half of a step goes on faulting them in again.
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(trim_threshold, (1 << 31) - 1)

@@ -1,0 +1,68 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from shards.synthetic import write_dataset
+from tests.support import SHARED, TINY, build, cli
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+if SHARED.is_dir():
+    os.environ.setdefault("FACETRAIN_WEIGHTS", str(SHARED / "weights"))
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Threads that spin for a busy core slow everything tenfold.
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"Only GPU tests may skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip(f"the third-party test data is not at {SHARED}")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """360 drawn photos of 60 people, with a labels.csv."""
+    folder = tmp_path_factory.mktemp("drawn")
+    write_dataset(folder, people=60, photos_each=6)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shard_set(drawn, tmp_path_factory):
+    out = tmp_path_factory.mktemp("set") / "shards"
+    build(drawn, out, "--format", "csv", "--detector", "boxes", "--shard-size", 40)
+    return out
+
+
+@pytest.fixture(scope="session")
+def faces(shared, tmp_path_factory):
+    """The real VGGFace2 photos, built with the defaults."""
+    out = tmp_path_factory.mktemp("faces") / "shards"
+    build(shared / "vggface2", out, "--format", "vmer", "--labels", shared / "vmer")
+    return out
+
+
+@pytest.fixture(scope="session")
+def run(shard_set, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trained") / "run"
+    cli("train", "--data", shard_set, "--out", out, *TINY, "--max-steps", 30, "--lr", 0.003)
+    return out

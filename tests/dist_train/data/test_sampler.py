@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dist_train.data.index import FaceIndex
+from dist_train.data.quotas import Quotas
+from dist_train.data.randomness import hashes
+from dist_train.data.sampler import Sampler
+from dist_train.data.splits import Splits
+from dist_train.data.stream import Stream
+from tests.support import index_only
+
+VMER_IMAGES = [242_783, 187_893, 2_507_837, 202_205]
+VMER_PEOPLE = [712, 533, 6_855, 530]
+
+
+@pytest.fixture(scope="module")
+def vmer(tmp_path_factory):
+    random = np.random.default_rng(0)
+    codes = np.repeat(np.arange(4), VMER_IMAGES)
+    people = [
+        10_000 * code + random.choice(count, images, p=random.dirichlet(np.full(count, 12.0)))
+        for code, (count, images) in enumerate(zip(VMER_PEOPLE, VMER_IMAGES, strict=True))
+    ]
+    index = FaceIndex(index_only(tmp_path_factory.mktemp("vmer"), codes, np.concatenate(people), list("abcd")), None)
+    return index, Splits(index)
+
+
+@pytest.mark.parametrize(("sampling", "quotas"), [("prior", [5, 4, 51, 4]), ("balanced", [16] * 4)])
+def test_quotas_on_vmers_real_counts(vmer, sampling, quotas):
+    index, splits = vmer
+    sampler = Sampler(index, splits.train, sampling, 64, 0, 16)
+    epoch = sampler.steps_per_epoch
+    for step in [*range(50), epoch - 1, epoch, 19 * epoch + 7]:
+        assert index.counts(sampler.batch(step)).tolist() == quotas
+    counts = index.counts(splits.train)
+    assert epoch == (counts.sum() if sampling == "prior" else 4 * counts.min()) // 64
+
+
+def test_vmers_validation_is_a_tenth_of_each_class_in_whole_identities(vmer):
+    index, splits = vmer
+    people = index.column("leak_group")
+    assert not set(np.unique(people[splits.train])) & set(np.unique(people[splits.holdout]))
+    assert len(splits.train) + len(splits.holdout) == sum(VMER_IMAGES)
+    np.testing.assert_allclose(index.counts(splits.holdout) / VMER_IMAGES, 0.1, atol=0.002)
+
+
+def test_shuffled_batches_mix_the_classes_although_shards_do_not(vmer):
+    index, splits = vmer
+    sampler = Sampler(index, splits.train, "shuffle", 64, 0, 16)
+    for start in range(0, sampler.steps_per_epoch, 5000):
+        counts = np.array([index.counts(sampler.batch(step)) for step in range(start, start + 100)])
+        np.testing.assert_allclose(counts.mean(axis=0) / 64, np.array(VMER_IMAGES) / sum(VMER_IMAGES), atol=0.02)
+        assert counts[:, 2].std() > 2
+
+
+def test_a_stretch_of_steps_touches_few_shards(vmer):
+    index, splits = vmer
+    sampler = Sampler(index, splits.train, "prior", 64, 0, 16)
+    rows = np.concatenate([sampler.batch(step) for step in range(500)])
+    assert len(np.unique(index.shard_of(rows[index.codes[rows] == 2]))) <= 17
+
+
+def test_the_order_is_pinned_since_stored_runs_resume_by_it():
+    assert hashes(0, [0, 1]).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]  # SplitMix64's reference outputs.
+    stream = Stream(np.arange(12), np.array([0, 4, 8, 12]), np.zeros(3, int), 2, 7)
+    assert np.concatenate(stream.take(0, 12)).tolist() == [8, 9, 5, 10, 11, 4, 2, 0, 6, 1, 3, 7]
+
+
+@given(st.lists(st.integers(1, 10**6), min_size=1, max_size=20), st.integers(1, 300), st.integers(0, 10**7))
+def test_quotas_fill_the_batch_and_stay_near_each_share(weights, batch, start):
+    quotas = Quotas(weights, batch)
+    steps = np.diff([quotas.before(step) for step in range(start, start + 30)], axis=0)
+    share = batch * np.array(weights) / sum(weights)
+    assert (steps.sum(axis=1) == batch).all() and (steps >= 0).all()
+    if quotas.carries:
+        assert np.abs(quotas.before(start) - start * share).max() <= 3
+    else:
+        assert (steps == steps[0]).all() and (np.abs(steps[0] - share) <= np.minimum(1, 0.1 * share) + 1e-9).all()
+
+
+def test_a_rare_class_gets_its_share_by_carrying():
+    assert Quotas([995, 5], 64).before(1000).tolist() == [63_680, 320]
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 30), st.integers(0, 2)), min_size=1, max_size=12).filter(lambda s: s[0][0]),
+    st.integers(1, 5),
+    st.integers(0, 99),
+    st.integers(1, 50),
+)
+def test_a_stream_holds_each_row_once_a_cycle_however_it_is_read(shards, window, seed, size):
+    lengths, strata = np.array(shards).T
+    rows, starts = 2 * np.arange(lengths.sum()), 2 * np.append(0, np.cumsum(lengths))
+    whole = np.concatenate(Stream(rows, starts, strata, window, seed).take(0, 3 * len(rows)))
+    assert (np.sort(whole.reshape(3, -1)) == rows).all()
+    again = Stream(rows, starts, strata, window, seed)
+    for position in reversed(range(0, len(whole) - size, size)):
+        assert (np.concatenate(again.take(position, size)) == whole[position : position + size]).all()
+
+
+def test_class_streams_run_on_across_epochs_and_change_with_cycle_and_seed(tmp_path):
+    index = FaceIndex(index_only(tmp_path, [0] * 400 + [1] * 40, np.arange(440), ["big", "small"], 50), None)
+
+    def drawn(seed):
+        sampler = Sampler(index, np.arange(440), "balanced", 8, seed, 2)
+        assert sampler.steps_per_epoch == 10
+        return np.array([sampler.batch(step) for step in range(200)])[:, :4].reshape(2, 400)
+
+    first, second = drawn(0)
+    assert sorted(first) == sorted(second) == list(range(400))
+    assert (first != second).mean() > 0.9 and (first != drawn(1)[0]).mean() > 0.9

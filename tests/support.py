@@ -1,0 +1,171 @@
+"""What the tests share: running the real command, and reading what it wrote."""
+
+import contextlib
+import csv
+import io
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from dist_train.cli import main
+from shards import files
+from shards.format import INDEX, WORK, Framing, Label, Manifest, Shard, ShardSet, Summary
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+BIN = Path(sys.executable).parent
+ENV = {"PATH": f"{BIN}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
+# A small ConvNeXt: no BatchNorm and no dropout.
+TINY = ["--backbone", "timm/test_convnext", "--weights", "none", "--image-size", 32, "--batch-size", 16]
+TINY += ["--precision", "fp32", "--patience", 0]
+
+
+def cli(*arguments, status=0):
+    """Run `facetrain` in this process, and return all that it printed."""
+    output = io.StringIO()
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        try:
+            found = main(list(map(str, arguments)))
+        except SystemExit as exit:
+            found = exit.code
+    assert found == status, output.getvalue()
+    return output.getvalue()
+
+
+def build(source, out, *flags, status=0):
+    sources = source if isinstance(source, list) else [source]
+    return cli("shards", "build", *sources, "--out", out, *flags, status=status)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def launcher(ranks, config="cpu", program=("dist_train/main.py",)):
+    if ranks == 1 and config == "cpu":
+        return [sys.executable, *program]
+    config_file = f"launch/{config}.yaml"
+    how = ["--config_file", config_file, "--num_processes", ranks, "--main_process_port", free_port()]
+    return ["accelerate", "launch", *how, *program]
+
+
+class Program:
+    """A real process, with all that it starts."""
+
+    def __init__(self, command, env=(), **options):
+        import tempfile
+
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=options.pop("cwd", ROOT),
+            env={**os.environ, **ENV, **dict(env)},
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            **options,
+        )
+
+    @property
+    def output(self):
+        return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
+
+    def family(self):
+        import psutil
+
+        with contextlib.suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(self.process.pid)
+            return [parent, *parent.children(recursive=True)]
+        return []
+
+    def until(self, condition, seconds=240):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if time.monotonic() > deadline or (self.process.poll() is not None and not condition()):
+                self.kill()
+                raise AssertionError(f"It never got there:\n{self.output}")
+            time.sleep(0.005)
+        return self
+
+    def kill(self):
+        for member in self.family():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(member.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def finish(self, status=0, seconds=300):
+        self.until(lambda: self.process.poll() is not None, seconds)
+        assert self.process.returncode == status, self.output
+        return self.output
+
+
+def index_of(folder):
+    return pq.read_table(folder / INDEX).to_pylist()
+
+
+def csv_rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def metric_lines(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): files.sha256(path) for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def crop_of(folder, row):
+    jpeg = (folder / row["shard"]).read_bytes()[row["offset"] :][: row["size"]]
+    return Image.open(io.BytesIO(jpeg))
+
+
+def picture(path, seed=0, size=(24, 24)):
+    """A small image that no other seed gives."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size[::-1], 3), np.uint8)).save(path, "JPEG")
+    return path
+
+
+def index_only(folder, codes, groups, classes, shard_size=8192):
+    """A shard set with a `train` index and no images, laid out as the builder would. It is enough for the sampler."""
+    order = np.argsort(codes, kind="stable")
+    codes, groups = np.asarray(codes)[order], np.asarray(groups, np.uint64)[order]
+    shards = [
+        Shard(path=f"train/{code}-{start}.tar", split="train", main_class=classes[code], count=count, sha256="")
+        for code, size in enumerate(np.bincount(codes).tolist())
+        for start in range(0, size, shard_size)
+        if (count := min(shard_size, size - start))
+    ]
+    (folder / WORK).mkdir(parents=True)
+    table = pa.table({"label": pa.array(classes).take(codes), "leak_group": groups})
+    pq.write_table(table, folder / INDEX)
+    empty = {name: {} for name in Summary.model_fields} | {"overlap": []}
+    Manifest(
+        settings={},
+        inputs={},
+        main_label="label",
+        labels={"label": Label(classes=classes)},
+        framing=Framing(face_ratio=None),
+        summary=Summary(**empty),
+        files={INDEX: files.sha256(folder / INDEX)},
+        shards=shards,
+    ).write(folder)
+    return ShardSet(folder)

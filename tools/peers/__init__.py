@@ -1,0 +1,1 @@
+"""What people write without facetrain, each given every core."""
