@@ -56,8 +56,10 @@ def _ranks() -> Iterator["Ranks"]:
     from dist_train.ranks import Ranks
 
     ranks = Ranks()
-    yield ranks
-    ranks.close()
+    try:
+        yield ranks
+    finally:
+        ranks.close(together=sys.exc_info()[0] is None)
 
 
 def _info(arguments: argparse.Namespace) -> None:

@@ -1,12 +1,10 @@
 """Choices that depend on the machine."""
 
-import ctypes
-import platform
-
 import torch
 from torch import nn
 
 from shards.errors import InputError
+from shards.workers import keep_freed_memory
 
 
 def precision_for(wanted: str, model: nn.Module, device: torch.device) -> str:
@@ -26,8 +24,5 @@ def precision_for(wanted: str, model: nn.Module, device: torch.device) -> str:
 def tune(device: torch.device) -> None:
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
-    elif platform.libc_ver()[0] == "glibc":
-        # By default glibc hands large tensors back to the system, and half of a step goes on faulting them in again.
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 30)
-        ctypes.CDLL(None).mallopt(trim_threshold, (1 << 31) - 1)
+    else:
+        keep_freed_memory()

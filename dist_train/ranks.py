@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 
 import torch
 from accelerate import PartialState
+from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list
 from torch import distributed
 
@@ -82,6 +83,8 @@ class Ranks:
         distributed.all_reduce(values)
         return values.cpu()
 
-    def close(self) -> None:
-        if distributed.is_initialized():
+    def close(self, *, together: bool) -> None:
+        """A rank that fails alone must not wait for the others, which may be waiting for it."""
+        if together and distributed.is_initialized():
             distributed.destroy_process_group()
+        AcceleratorState._reset_state(reset_partial_state=True)  # Another run in this process may differ in precision.

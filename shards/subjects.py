@@ -14,6 +14,7 @@ def read_subjects(path: Path, codes: Collection[str] | None = None) -> dict[str,
     subjects: dict[str, str] = {}
     fields: dict[str, str] = {}
     opened: list[tuple[str, int]] = []
+    wrong: list[InputError] = []  # Reported only if the file is well-formed.
 
     def error(line: int, cause: str) -> InputError:
         return InputError(f"{path}, line {line}: {cause}.")
@@ -42,7 +43,7 @@ def read_subjects(path: Path, codes: Collection[str] | None = None) -> dict[str,
         if not identity:
             raise error(line, "this <subject> has no <id>")
         if code and codes and code not in codes:
-            raise error(line, f"{identity} has the ethnicity {code!r}, which must be one of {', '.join(codes)}")
+            wrong.append(error(line, f"{identity} has the ethnicity {code!r}, and must have one of {', '.join(codes)}"))
         if code and subjects.setdefault(identity, code) != code:
             raise error(line, f"{identity} is listed again, with another ethnicity")
 
@@ -56,6 +57,8 @@ def read_subjects(path: Path, codes: Collection[str] | None = None) -> dict[str,
     except expat.ExpatError as fault:
         still_open = f"; the <{opened[-1][0]}> on line {opened[-1][1]} is still open" if opened else ""
         raise error(fault.lineno, expat.ErrorString(fault.code) + still_open) from None
+    if wrong:
+        raise wrong[0]
     if not subjects:
         raise InputError(f"{path} holds no <subject> with an <id> and an <ethnicity>.")
     return subjects

@@ -1,7 +1,9 @@
 """A pool of worker processes that neither hangs when one dies nor outlives its parent."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
@@ -23,6 +25,14 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def keep_freed_memory() -> None:
+    """By default glibc hands large buffers back to the system, and up to half of our time goes on faulting them in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(trim_threshold, (1 << 31) - 1)
+
+
 def in_order(pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahead: int) -> Iterator[R]:
     """Like `pool.map`, but with at most `ahead` tasks in memory beside the one being handed over."""
     running: deque[Future[R]] = deque()
@@ -41,7 +51,7 @@ def in_order(pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahead: 
 @contextmanager
 def processes(count: int) -> Iterator[Executor]:
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(count, context, initializer=_follow_parent)
+    pool = ProcessPoolExecutor(count, context, initializer=_start_worker)
     try:
         pool.submit(int).result()  # Fork now, before there are locks or label tables to inherit.
         yield pool
@@ -54,11 +64,12 @@ def processes(count: int) -> Iterator[Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _follow_parent() -> None:
+def _start_worker() -> None:
     def watch() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

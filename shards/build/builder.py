@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import closing
 from pathlib import Path
 
 import cv2
@@ -10,7 +11,7 @@ from shards import files
 from shards.build import extract
 from shards.build.listing import Listing, changed
 from shards.build.merge import finish, tidy
-from shards.build.spool import Part
+from shards.build.spool import Part, Writer
 from shards.datasets import Dataset, open_dataset
 from shards.detectors import load_detector
 from shards.errors import InputError, differences, unknown
@@ -109,13 +110,9 @@ def _extract(
     part.write_note("started", {"settings": settings.model_dump(), **about})
     if done := part.reached()[0]:
         log.info(f"Resuming after {done:,} inputs.")
-    progress = Progress("Read", "images")
-    try:
-        for batch, reached, position in in_order(pool, extract.run, listing.tasks(part), 3 * workers):
-            part.add(batch, *reached)
+    with closing(Progress("Read", "images")) as progress, closing(Writer(part.folder)) as writer:
+        for batch, reached, position in in_order(pool, extract.run, listing.tasks(part), 4 * workers):
+            writer.add(batch, *reached)
             progress.advance(len(batch), position)
-    finally:
-        progress.close()
-        part.flush()
     count, digest = listing.reached()
     part.write_note("done", {"inputs": {"count": count, "digest": digest}})

@@ -11,7 +11,7 @@ import xxhash
 from shards import crop
 from shards.build.spool import SCHEMA
 from shards.crop import Box
-from shards.detectors import Detector, Face, choose, load_detector
+from shards.detectors import choose, load_detector
 from shards.format import identity_hash
 from shards.photo import Photo, Rejected
 from shards.settings import BuildSettings
@@ -89,27 +89,28 @@ def extract(
     if settings.detector == "none":
         if photo.width == photo.height <= settings.max_size and photo.is_plain_jpeg():
             return None, photo.width, photo.data
-        face, region = None, crop.square(Box(0, 0, photo.width, photo.height), 0)
+        face, region, tilt = None, crop.square(Box(0, 0, photo.width, photo.height), 0), 0.0
     else:
         face = _find_face(photo, settings, box)
-        crop.check_box(face.box, photo)
-        region = crop.square(face.box, settings.margin)
-    pixels = crop.cut(photo, region, settings.max_size, face.tilt if face and settings.align else 0)
-    return face.box if face else None, len(pixels), simplejpeg.encode_jpeg(pixels, settings.quality, "RGB", "420")
+        crop.check_box(face, photo)
+        region = crop.square(face, settings.margin)
+        tilt = _detector(settings.detector, settings.threshold).tilt(photo, face) if settings.align else 0.0
+    pixels = crop.cut(photo, region, settings.max_size, tilt)
+    return face, len(pixels), simplejpeg.encode_jpeg(pixels, settings.quality, "RGB", "420")
 
 
-def _find_face(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None) -> Face:
+def _find_face(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None) -> Box:
     if settings.detector == "boxes":
         if not box:
             raise Rejected("no box")
-        return Face(Box(*box), 1.0)
+        return Box(*box)
     # Decode once, at a size that will usually do for the crop too.
     photo.pixels(settings.max_size / max(photo.width, photo.height))
     if not (faces := _detector(settings.detector, settings.threshold)(photo)):
         raise Rejected("no face")
-    return choose(faces, settings.face, photo)
+    return choose(faces, settings.face, photo).box
 
 
 @lru_cache(1)
-def _detector(name: str, threshold: float) -> Detector:
+def _detector(name: str, threshold: float) -> Any:
     return load_detector(name, threshold)

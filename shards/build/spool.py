@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ SCHEMA = pa.schema(
         "jpeg": pa.binary(),
     }
 )
-FLUSH_ROWS, FLUSH_BYTES, FLUSH_SECONDS = 32_768, 96 << 20, 20
+FLUSH_ROWS, FLUSH_BYTES, FLUSH_SECONDS = 32_768, 64 << 20, 20
 
 
 def read(path: Path) -> pa.RecordBatch:
@@ -58,9 +59,6 @@ class Part:
     def __init__(self, out: Path, number: int, of: int) -> None:
         self.number, self.of = number, of
         self.folder = out / WORK / f"part-{number}-of-{of}"
-        self._waiting: list[pa.RecordBatch] = []
-        self._rows = self._bytes = 0
-        self._flushed = time.monotonic()
 
     @classmethod
     def all_in(cls, out: Path) -> list["Part"]:
@@ -85,19 +83,39 @@ class Part:
         count, digest = spools[-1].stem.split("-")
         return int(count), digest
 
+
+class Writer:
+    """Gathers the workers' results, in the listing's order, into a part's spool files."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._waiting: list[pa.RecordBatch] = []
+        self._rows = self._bytes = 0
+        self._flushed = time.monotonic()
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[object] = self._thread.submit(int)
+
     def add(self, batch: pa.RecordBatch, count: int, digest: str) -> None:
         self._waiting.append(batch)
         self._rows, self._bytes = self._rows + len(batch), self._bytes + batch.nbytes
         self._name = f"{count:012}-{digest}.arrow"
         if self._rows >= FLUSH_ROWS or self._bytes >= FLUSH_BYTES or time.monotonic() - self._flushed > FLUSH_SECONDS:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
+        """Write in the background, so that the workers stay fed, but never begin a file before the last is whole."""
+        self._writing.result()
         waiting, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
         if waiting:
             # In key order, each shard takes one stretch of each file rather than rows from all over it.
-            write(self.folder / self._name, pa.Table.from_batches(waiting).sort_by("key"))
+            path = self.folder / self._name
+            self._writing = self._thread.submit(lambda: write(path, pa.Table.from_batches(waiting).sort_by("key")))
         self._flushed = time.monotonic()
+
+    def close(self) -> None:
+        with self._thread:
+            self._flush()
+        self._writing.result()
 
 
 def labels_json(labels: dict[str, str]) -> str:

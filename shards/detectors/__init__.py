@@ -28,11 +28,11 @@ def load_detector(name: str, threshold: float) -> Detector:
     return YuNet(threshold)
 
 
+def prominence(face: Face, width: int, height: int) -> float:
+    """Highest for a photo's subject: a large, sure face near the middle."""
+    x, y, w, h = face.box
+    return face.score * max(w, h) - math.hypot(x + (w - width) / 2, y + (h - height) / 2)
+
+
 def choose(faces: Sequence[Face], rule: str, photo: Photo) -> Face:
-    """`central` takes the photo's subject: a large, sure face near the middle. `confident` takes the top score."""
-
-    def prominence(face: Face) -> float:
-        x, y, w, h = face.box
-        return face.score * max(w, h) - math.hypot(x + (w - photo.width) / 2, y + (h - photo.height) / 2)
-
-    return max(faces, key=prominence if rule == "central" else lambda face: face.score)
+    return max(faces, key=lambda face: prominence(face, photo.width, photo.height) if rule == "central" else face.score)

@@ -8,9 +8,9 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from shards.crop import Box, shrink
-from shards.detectors import Face
-from shards.photo import Photo
+from shards.crop import Box, cut, shrink, square
+from shards.detectors import Face, prominence
+from shards.photo import Photo, Pixels
 from shards.weights import Download
 
 WEIGHTS = Download(
@@ -19,6 +19,7 @@ WEIGHTS = Download(
 )
 SIZES = (128, 384, 1152, 3456)  # The photo's longer side at each look; most photos need only the first.
 CLEAR_SCORE, CLEAR_PIXELS = 0.75, 24  # A face this sure and this large in a look ends the search.
+CLOSE_SIZE = 384
 STRIDES = (8, 16, 32)
 OVERLAP = 0.3
 
@@ -37,22 +38,28 @@ class YuNet:
         longer = max(photo.width, photo.height)
         best: list[Face] = []
         for size in SIZES:
-            scale = size / longer if size == SIZES[0] else min(size / longer, 1.0)
-            faces = self.look(photo, scale)
+            scale = size / longer if size in SIZES[:2] else min(size / longer, 1.0)
+            width, height = max(1, round(photo.width * scale)), max(1, round(photo.height * scale))
+            faces = self.look(shrink(photo.pixels(scale)[0], width, height), scale)
             if any(face.score >= CLEAR_SCORE and max(face.box[2:]) * scale >= CLEAR_PIXELS for face in faces):
                 return faces
             if faces and (not best or faces[0].score >= min(best[0].score, CLEAR_SCORE)):
                 best = faces
-            if scale >= 1:
+            if size >= max(longer, SIZES[1]):
                 break
         return best
 
-    def look(self, photo: Photo, scale: float) -> list[Face]:
-        """The faces seen at one scale, surest first."""
-        width, height = max(1, round(photo.width * scale)), max(1, round(photo.height * scale))
-        small = shrink(photo.pixels(scale)[0], width, height)
+    def tilt(self, photo: Photo, box: Box) -> float:
+        """From a close look at one face. On a small copy, YuNet's landmarks show only a sixth of the true tilt."""
+        close = shrink(cut(photo, square(box, 0.25), CLOSE_SIZE), CLOSE_SIZE, CLOSE_SIZE)
+        faces = [face for face in self.look(close, 1.0) if face.box.h > CLOSE_SIZE / 3]
+        return max(faces, key=lambda face: prominence(face, CLOSE_SIZE, CLOSE_SIZE)).tilt if faces else 0.0
+
+    def look(self, pixels: Pixels, scale: float) -> list[Face]:
+        """The faces in `pixels`, which show the photo at `scale`, surest first."""
+        height, width = pixels.shape[:2]
         blob = np.zeros((1, 3, height + -height % 32, width + -width % 32), np.float32)
-        blob[0, :, :height, :width] = cv2.split(small)[::-1]
+        blob[0, :, :height, :width] = cv2.split(pixels)[::-1]
         outputs = self._session.run(self._outputs, {"input": blob})
 
         def joined(kind: int) -> NDArray[np.float32]:

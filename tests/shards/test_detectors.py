@@ -49,7 +49,7 @@ def test_our_decoding_of_yunet_matches_opencvs(shared):
     for path in sorted(shared.glob("vggface2/test/*/*.jpg"))[:10]:
         photo = photo_of(Image.open(path).resize((160, 160)))
         expected = theirs.detect(np.ascontiguousarray(photo.pixels()[0][..., ::-1]))[1][0]
-        face = ours.look(photo, 1.0)[0]
+        face = ours.look(photo.pixels()[0], 1.0)[0]
         assert face.box == pytest.approx(expected[:4], abs=0.6) and face.score == pytest.approx(expected[-1], abs=1e-3)
 
 
@@ -84,8 +84,11 @@ def test_alignment_levels_the_eyes(shared, tmp_path):
     for flag in ("--no-align", "--align"):
         out = tmp_path / flag.strip("-")
         build(tmp_path / "photos", out, "--format", "folder", flag)
-        tilts.append(abs(load_detector("yunet", 0.5)(photo_of(crop_of(out, index_of(out)[0])))[0].tilt))
-    assert tilts[0] > 10 and tilts[1] < 6
+        crop = np.array(crop_of(out, index_of(out)[0]).resize((320, 320)))[..., ::-1].copy()
+        reference = cv2.FaceDetectorYN.create(str(yunet.WEIGHTS.path()), "", (320, 320), 0.5)
+        x0, y0, x1, y1 = reference.detect(crop)[1][0, 4:8]
+        tilts.append(abs(np.degrees(np.arctan2(y1 - y0, x1 - x0))))
+    assert tilts[0] > 12 and tilts[1] < 5
 
 
 def test_res10_finds_the_faces_that_yunet_does(shared, faces, tmp_path):

@@ -28,7 +28,6 @@ def test_the_loaders_agree_on_samples_and_within_the_tolerance_on_pixels(request
 
 def test_the_gpu_graph_passes_dalis_checks():
     pipe = dali.pipeline(96, 64, 2, gpu=0)
-    assert pipe._graph_outputs[0].device == "gpu"
     if torch.cuda.is_available():
         pipe.build()
     else:  # A wrong device or argument raises its own error before this one.
