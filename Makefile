@@ -27,7 +27,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e ".[dev,dali,res10]" $(PIP_ARGS)
+	$(BIN)/pip install --quiet -e ".[dev,dali,deepspeed,res10,s3]" $(PIP_ARGS)
 	touch $@ .venv/.base
 
 # The res10 extra holds OpenCV at 4. The tests try OpenCV 5 from this second copy.

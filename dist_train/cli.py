@@ -4,6 +4,7 @@ import argparse
 import errno
 import json
 import logging
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ import shards.cli
 from dist_train import config
 from dist_train.evaluation.settings import EvaluateSettings
 from shards import options
-from shards.errors import Failure
+from shards.errors import Failure, InputError
 from shards.progress import log
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ def parser() -> argparse.ArgumentParser:
         "--contact-sheet", type=Path, metavar="FILE", help="write crops and their augmentations as an image"
     )
     info.set_defaults(handler=_info)
-    options.add_flags(command("train", _train), config.TrainSettings, show_defaults=False)
+    train = command("train", _train)
+    options.add_flags(train, config.TrainSettings, show_defaults=False)
+    train.add_argument("--dry-run", action="store_true", help="print the settings, quotas and step counts, and stop")
     evaluate = command("evaluate", _evaluate)
     evaluate.add_argument("run", type=Path, metavar="RUN", help="a run, or its model folder")
     options.add_flags(evaluate, EvaluateSettings)
@@ -47,6 +50,11 @@ def parser() -> argparse.ArgumentParser:
     add("--tie-break", type=Path, nargs="+", default=[], metavar="PATH", help="further labels, which settle ties")
     add("--out", type=Path, metavar="FILE.csv", help="write each item's votes and outcome here")
     add("--json", action="store_true", help="print JSON")
+    add = command("fetch", _fetch).add_argument
+    add("names", nargs="*", metavar="NAME", help="backbones and detectors (default: yunet and the named backbones)")
+    add("--out", type=Path, metavar="DIR", help="the folder to fill (default: FACETRAIN_WEIGHTS, else the caches)")
+    command("doctor", _doctor).add_argument("--data", metavar="DIR", help="a shard set or its URL, to check as well")
+    command("init", _init).add_argument("folder", type=Path, metavar="DIR", help="where launch/ and slurm/ go")
     command("demo", _demo).add_argument("--out", type=Path, default=Path("demo"), metavar="DIR", help="(default: demo)")
     return top
 
@@ -83,9 +91,9 @@ def _train(arguments: argparse.Namespace) -> None:
     flags = options.given(arguments, config.TrainSettings)
     settings = config.resolve(flags)
     with _ranks() as ranks:
-        from dist_train.training.train import train
+        from dist_train.training.train import dry_run, train
 
-        train(settings, flags, ranks)
+        (dry_run if arguments.dry_run else train)(settings, flags, ranks)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
@@ -97,6 +105,29 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         scores = evaluate.evaluate(arguments.run, settings, ranks)
         if ranks.is_main:
             print(metrics.as_text(scores))
+
+
+def _fetch(arguments: argparse.Namespace) -> None:
+    """Download weights now, for machines that have no network."""
+    from dist_train.cluster.fetch import fetch
+
+    fetch(arguments.names, arguments.out)
+
+
+def _doctor(arguments: argparse.Namespace) -> None:
+    """Check torch, CUDA, NCCL, DALI, DeepSpeed, weights and data on this machine."""
+    from dist_train.cluster.doctor import doctor
+
+    doctor(arguments.data)
+
+
+def _init(arguments: argparse.Namespace) -> None:
+    """Copy the launch configurations, recipes and SLURM scripts out for editing."""
+    targets = [arguments.folder / name for name in ("launch", "slurm")]
+    if taken := [target for target in targets if target.exists()]:
+        raise InputError(f"{taken[0]} exists already, and may hold your edits. Choose another folder.")
+    for target in targets:
+        print(shutil.copytree(config.TEMPLATES / target.name, target))
 
 
 def _demo(arguments: argparse.Namespace) -> None:

@@ -7,19 +7,32 @@ from typing import Any, Literal
 import yaml
 from pydantic import Field
 
-from shards.errors import InputError, unknown
+from shards.errors import InputError, unknown, without_secrets
 from shards.options import Options, checked
 from shards.tables import fold, read_text
 
 PACKAGE = Path(__file__).parent
-LAUNCH = PACKAGE / "launch" if (PACKAGE / "launch").is_dir() else PACKAGE.parent / "launch"
+TEMPLATES = PACKAGE if (PACKAGE / "launch").is_dir() else PACKAGE.parent  # Holds launch/ and slurm/.
 MAX_YAML_BYTES = 1 << 20
 
 
-class TrainSettings(Options):
+class DataSettings(Options):
+    """Where the data is and how it is read, none of which changes a batch."""
+
+    data: str = Field(description="the shard set: a folder, or a URL such as s3://bucket/set")
+    cache: str | None = Field(None, description="stage shards in this node-local folder (default, for URLs: TMPDIR)")
+    cache_gb: float | None = Field(None, ge=0, description="the cache's cap (default: half of the free space)")
+    loader: Literal["auto", "dali", "cpu"] = Field("auto", description="`auto` is DALI on CUDA, else the CPU loader")
+    workers: int | None = Field(None, ge=1, description="loader threads on each rank (default: its share of the cores)")
+
+    def public(self) -> dict[str, Any]:
+        """The settings as they may be written down, with no password that a URL holds."""
+        return {**self.model_dump(), "data": without_secrets(self.data)}
+
+
+class TrainSettings(DataSettings):
     """The defaults are the VMER paper's protocol; launch/recipes/vmer.yaml says which of them it published."""
 
-    data: str = Field(description="the shard set")
     out: str = Field(description="the run's folder; the same command resumes it")
     recipe: str = Field("balanced", description="a recipe's name or YAML file (default: balanced); flags override it")
     label: str | None = Field(None, description="what to predict (default: the shard set's main label)")
@@ -43,6 +56,8 @@ class TrainSettings(Options):
     lr: float = Field(5e-4, gt=0, description="the learning rate at the start")
     lr_decay: float = Field(0.5, gt=0, le=1, description="what the learning rate is multiplied by at each decay")
     lr_decay_epochs: int = Field(6, ge=1, description="epochs between decays")
+    warmup_epochs: float = Field(0, ge=0, description="epochs over which the learning rate first climbs from zero")
+    clip_norm: float | None = Field(None, gt=0, description="scale each step's gradient down to this length")
     weight_decay: float = Field(5e-5, ge=0, description="an L2 penalty; decoupled under adamw")
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum")
     epochs: int = Field(20, ge=1, description="the most epochs to train for")
@@ -53,10 +68,11 @@ class TrainSettings(Options):
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field("auto", description="`auto` mixes where hardware gains")
 
-    loader: Literal["auto", "dali", "cpu"] = Field("auto", description="`auto` is DALI on CUDA, else the CPU loader")
-    workers: int | None = Field(
-        None, ge=1, description="loader threads for each rank (default: its share of the cores)"
+    engine: Literal["auto", "ddp", "zero1", "zero2", "zero2-offload", "zero3"] = Field(
+        "auto", description="DDP or a DeepSpeed ZeRO stage; `auto` follows the launcher's configuration"
     )
+    accumulation: int = Field(1, ge=1, description="passes into which each rank cuts its share, to save memory")
+    trackers: list[Literal["tensorboard", "wandb", "mlflow"]] = Field([], description="where else to log metrics")
     log_steps: int = Field(20, ge=1, description="steps between log lines")
     checkpoint_steps: int | None = Field(None, ge=1, description="also take a checkpoint every N steps")
     checkpoint_minutes: float = Field(10, gt=0, description="the time after which a checkpoint is due")
@@ -64,13 +80,14 @@ class TrainSettings(Options):
 
 # These do not change what a run computes, so they may differ when it resumes. Its length is checked separately.
 FREE_ON_RESUME = {
-    *("data", "out", "recipe", "loader", "workers", "log_steps", "checkpoint_steps", "checkpoint_minutes"),
+    *DataSettings.model_fields,
+    *("out", "recipe", "engine", "accumulation", "trackers", "log_steps", "checkpoint_steps", "checkpoint_minutes"),
     *("epochs", "max_steps"),
 }
 
 
 def recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((LAUNCH / "recipes").glob("*.yaml"))}
+    return {path.stem: path for path in sorted((TEMPLATES / "launch" / "recipes").glob("*.yaml"))}
 
 
 def resolve(flags: Mapping[str, Any]) -> TrainSettings:

@@ -28,6 +28,8 @@ class Ranks:
                 f"{local} processes were started on a machine with {torch.cuda.device_count()} GPU(s). "
                 "Lower --num_processes, or hide the GPUs (CUDA_VISIBLE_DEVICES=) to use the CPU."
             )
+        # We set DeepSpeed up ourselves, from the recipe. Accelerate would change its clipping and its optimizer.
+        self.launched_for_deepspeed = os.environ.pop("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"
         # Unless it is told that there is no GPU, Accelerate starts independent copies, each the "main" one.
         state = PartialState(cpu=on_cpu)
         self.rank: int = state.process_index

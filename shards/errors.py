@@ -1,5 +1,6 @@
 """Failures that are shown as one message, with no traceback."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -27,3 +28,8 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
         for name, value in now.items()
         if before.get(name) != value
     ]
+
+
+def without_secrets(text: str) -> str:
+    """Drop the user and password of any URL."""
+    return re.sub(r"(?<=://)[^/@\s]*@", "", text)

@@ -41,6 +41,7 @@ class Shard(BaseModel):
     split: str
     main_class: str | None  # None where the class is unknown, or classes are mixed.
     count: int
+    size: int  # bytes
     sha256: str
 
 
@@ -74,8 +75,9 @@ class Manifest(BaseModel):
 class ShardSet:
     """A finished shard set, open for reading."""
 
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: str | Path, name: str | None = None) -> None:
+        """`name` is what messages call it, if `folder` is only a copy of its manifest and index."""
+        self.folder, self.name = Path(folder), name or str(folder)
         path = self.folder / MANIFEST
         if not path.is_file():
             if (self.folder / WORK).is_dir():
@@ -97,7 +99,7 @@ class ShardSet:
     def label(self, name: str | None) -> tuple[str, Label]:
         name = name or self.manifest.main_label
         if name not in self.manifest.labels:
-            raise unknown(f"label in {self.folder} called", name, self.manifest.labels)
+            raise unknown(f"label in {self.name} called", name, self.manifest.labels)
         return name, self.manifest.labels[name]
 
     def check_file(self, name: str) -> None:

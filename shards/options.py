@@ -20,6 +20,7 @@ T = TypeVar("T", bound=Options)
 def add_flags(parser: argparse.ArgumentParser, options: type[Options], *, show_defaults: bool = True) -> None:
     for name, field in options.model_fields.items():
         kinds = [field.annotation, *get_args(field.annotation)]
+        kinds += [inner for kind in kinds if get_origin(kind) is list for inner in get_args(kind)]
         choices = next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), None)
         shape: dict[str, Any] = {"choices": choices}
         if bool in kinds:

@@ -8,6 +8,10 @@ from shards.errors import InputError
 from shards.files import sha256
 
 
+class NotFetched(InputError):
+    pass
+
+
 def local_copy(name: str) -> Path | None:
     folder = os.environ.get("FACETRAIN_WEIGHTS")
     if not folder:
@@ -18,10 +22,10 @@ def local_copy(name: str) -> Path | None:
     return path if path.is_file() else None
 
 
-def unreachable(name: str, url: str, error: Exception) -> InputError:
-    return InputError(
-        f"Could not download {url} ({type(error).__name__}). Fetch it on a machine with a network, "
-        f"save it as {name} in a folder, and name that folder in FACETRAIN_WEIGHTS."
+def unreachable(name: str, url: str, error: Exception) -> NotFetched:
+    return NotFetched(
+        f"Could not download {url} ({type(error).__name__}). On a machine with a network, run `facetrain fetch --out "
+        f"DIR` or save it as DIR/{name}. Then set FACETRAIN_WEIGHTS to DIR."
     )
 
 
@@ -30,14 +34,20 @@ class Download:
     url: str
     sha256: str
 
-    def path(self) -> Path:
-        name = self.url.rpartition("/")[2]
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    def path(self, *, download: bool = True) -> Path:
+        name = self.name
         if path := local_copy(name):
             if sha256(path) != self.sha256:
                 raise InputError(f"{path} is not the published file (sha256 {self.sha256}). Fetch {self.url} again.")
             return path
         import pooch
 
+        if not download and not Path(pooch.os_cache("facetrain"), name).exists():
+            raise NotFetched(name)
         try:
             return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", name, pooch.os_cache("facetrain")))
         except (OSError, ValueError) as error:

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import torch
 from hypothesis import settings
 
 from shards.synthetic import write_dataset
@@ -12,15 +13,13 @@ settings.load_profile("seeded")
 if SHARED.is_dir():
     os.environ.setdefault("FACETRAIN_WEIGHTS", str(SHARED / "weights"))
 if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Threads that spin for a busy core slow everything tenfold.
+    os.environ["OMP_NUM_THREADS"] = "1"  # Threads that spin for a busy core slow everything tenfold.
+    torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
-
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.hookimpl(wrapper=True)

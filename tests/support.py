@@ -9,13 +9,16 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
+from safetensors.torch import load_file
 
 from dist_train.cli import main
 from shards import files
@@ -65,8 +68,6 @@ class Program:
     """A real process, with all that it starts."""
 
     def __init__(self, command, env=(), **options):
-        import tempfile
-
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             list(map(str, command)),
@@ -83,8 +84,6 @@ class Program:
         return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
 
     def family(self):
-        import psutil
-
         with contextlib.suppress(psutil.NoSuchProcess):
             parent = psutil.Process(self.process.pid)
             return [parent, *parent.children(recursive=True)]
@@ -149,7 +148,7 @@ def index_only(folder, codes, groups, classes, shard_size=8192):
     order = np.argsort(codes, kind="stable")
     codes, groups = np.asarray(codes)[order], np.asarray(groups, np.uint64)[order]
     shards = [
-        Shard(path=f"train/{code}-{start}.tar", split="train", main_class=classes[code], count=count, sha256="")
+        Shard(path=f"train/{code}-{start}.tar", split="train", main_class=classes[code], count=count, size=0, sha256="")
         for code, size in enumerate(np.bincount(codes).tolist())
         for start in range(0, size, shard_size)
         if (count := min(shard_size, size - start))
@@ -169,3 +168,18 @@ def index_only(folder, codes, groups, classes, shard_size=8192):
         shards=shards,
     ).write(folder)
     return ShardSet(folder)
+
+
+def last_weights(run, name="model"):
+    path = sorted((run / "checkpoints").glob("step-*"))[-1] / f"{name}.safetensors"
+    return {key: value.clone() for key, value in load_file(path).items()}
+
+
+def largest_gap(one, other):
+    assert one.keys() == other.keys()
+    return max(float((one[name] - other[name]).abs().max()) for name in one)
+
+
+def losses(run):
+    """Each logged step with its loss."""
+    return [(line["step"], line["loss"]) for line in metric_lines(run) if "loss" in line]

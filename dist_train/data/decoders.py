@@ -48,14 +48,18 @@ def choose_decoder(
         return cpu
 
 
+def dali_extra() -> str:
+    """The extra whose CUDA version is torch's."""
+    return "dali-cuda130" if (torch.version.cuda or "").startswith("13") else "dali"
+
+
 def checked_dali(
     cpu: CpuDecoder, size: int, device: torch.device, batch_size: int, trial: tuple[Sequence[bytes], Plan]
 ) -> Decoder:
     try:
         from dist_train.data.dali import DaliDecoder
     except ImportError as error:
-        extra = "dali-cuda130" if (torch.version.cuda or "").startswith("13") else "dali"
-        raise InputError(f"DALI cannot be imported ({error}). Install facetrain's `{extra}` extra.") from None
+        raise InputError(f"DALI cannot be imported ({error}). Install facetrain's `{dali_extra()}` extra.") from None
     try:
         dali = DaliDecoder(size, device, cpu.threads, batch_size)
         gap = difference(cpu, dali, *trial)

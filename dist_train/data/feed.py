@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from dist_train.data.augment import AUGMENTATIONS, Augmentation, Plan, draw, plan
 from dist_train.data.decoders import choose_decoder
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.reader import Reader
+from dist_train.data.reader import LocalStore, Reader
+from dist_train.data.staging import Forecast, StagedStore
 from shards.workers import in_order
 
 MAX_BYTES_AHEAD = 1 << 30
+SHARDS_AHEAD = 4
 
 
 class Batch(NamedTuple):
@@ -27,12 +29,14 @@ class Request(NamedTuple):
     rows: Rows
     augmentation: Augmentation = AUGMENTATIONS["none"]
     draws: NDArray[np.float64] | None = None
+    forecast: Forecast = dict
 
 
 class Feed:
     def __init__(
         self,
         index: FaceIndex,
+        store: LocalStore | StagedStore,
         trial_rows: Rows,
         *,
         image_size: int,
@@ -47,10 +51,9 @@ class Feed:
             device = torch.device("cuda", torch.cuda.current_device())
         self.index, self.device, self.batch_size = index, device, batch_size
         self._size, self._zoom = image_size, zoom
-        self.reader = Reader(index)
-        self.reader.check_present(trial_rows)
+        self.reader = Reader(index, store)
         rows = trial_rows[:: -(-len(trial_rows) // min(batch_size, 64))]
-        trial = self._load(Request(rows, AUGMENTATIONS["vmer"], draw(0, 0, len(rows))))
+        trial = self._load(Request(rows, Augmentation(0.5, 0.5, 0.5, 0.5), draw(0, 0, len(rows))))
         self.decoder = choose_decoder(loader, image_size, device, workers, batch_size, trial)
 
     def _load(self, request: Request) -> tuple[list[bytes], Plan]:
@@ -60,6 +63,7 @@ class Feed:
 
     def batches(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
         def work(request: Request) -> tuple[Rows, Any]:
+            self.reader.store.expect(request.forecast)
             return request.rows, self.decoder.decode(*self._load(request))
 
         threads = self.decoder.threads
@@ -76,4 +80,13 @@ class Feed:
     def once(self, rows: Rows, rank: int = 0, world_size: int = 1) -> Generator[Batch, None, None]:
         """Each row exactly once over the ranks, unaugmented, in batches that are the same at any number of ranks."""
         starts = range(0, len(rows), self.batch_size)[rank::world_size]
-        return self.batches(Request(rows[start : start + self.batch_size]) for start in starts)
+        return self.batches(self.stretch(rows, start) for start in starts)
+
+    def stretch(self, rows: Rows, start: int) -> Request:
+        """The batch that begins at `start` in a pass through ascending `rows`."""
+
+        def forecast() -> dict[int, float]:
+            counts = np.diff(np.searchsorted(rows[start:], self.index.starts.astype(rows.dtype)))
+            return {int(shard): float(counts[shard]) for shard in np.flatnonzero(counts)[:SHARDS_AHEAD]}
+
+        return Request(rows[start : start + self.batch_size], forecast=forecast)

@@ -38,7 +38,7 @@ class FaceIndex:
     def rows_in(self, splits: Sequence[str]) -> Rows:
         for split in splits:
             if split not in self.data.splits:
-                raise unknown(f"split in {self.data.folder} called", split, self.data.splits)
+                raise unknown(f"split in {self.data.name} called", split, self.data.splits)
         numbers = (number for number, shard in enumerate(self.shards) if shard.split in splits)
         return np.concatenate([np.arange(*self.starts[number : number + 2], dtype=np.int32) for number in numbers])
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,10 +10,11 @@ import torch
 from dist_train.data.augment import AUGMENTATIONS, draw
 from dist_train.data.feed import Batch, Feed, Request
 from dist_train.data.index import FaceIndex
+from dist_train.data.randomness import seed_for
+from dist_train.data.reader import open_data
 from dist_train.data.sampler import Sampler
 from dist_train.data.splits import Splits
 from shards.errors import InputError, unknown
-from shards.format import ShardSet
 from shards.workers import cores
 
 
@@ -27,7 +29,7 @@ class FaceLoader:
 
     def __init__(
         self,
-        data: str | Path | ShardSet,
+        data: str | Path,
         split: str | Sequence[str] = "train",
         label: str | None = None,
         image_size: int = 224,
@@ -46,6 +48,8 @@ class FaceLoader:
         val_fraction: float = 0.1,
         test_fraction: float = 0.1,
         shuffle_window: int = 16,
+        cache: str | Path | None = None,
+        cache_gb: float | None = None,
     ) -> None:
         if not 0 <= rank < world_size <= batch_size:
             raise InputError(
@@ -54,7 +58,8 @@ class FaceLoader:
             )
         if min(image_size, shuffle_window) < 1 or not (0 <= val_fraction <= 0.5 and 0 <= test_fraction <= 0.5):
             raise InputError("image_size and shuffle_window must be positive, and the fractions between 0 and 0.5.")
-        self.index = index = FaceIndex(data if isinstance(data, ShardSet) else ShardSet(data), label)
+        shard_set, store = open_data(data, cache, cache_gb, world_size)
+        self.index = index = FaceIndex(shard_set, label)
         self.classes = index.classes
         if not isinstance(split, str):
             train_splits, split = split, "train"
@@ -77,6 +82,7 @@ class FaceLoader:
         )
         self.feed = Feed(
             index,
+            store,
             self.rows,
             image_size=image_size,
             batch_size=-(-batch_size // world_size),
@@ -108,8 +114,9 @@ class FaceLoader:
 
     def request(self, step: int) -> Request:
         if self.sampler:
-            draws = draw(self._seed, step, self._batch_size)
-            return Request(self.sampler.batch(step)[self._share], self._augmentation, draws[self._share])
+            rows, draws = self.sampler.batch(step)[self._share], draw(self._seed, step, self._batch_size)[self._share]
+            return Request(rows, self._augmentation, draws, partial(self.sampler.forecast, step))
         start = range(0, len(self.rows), self.feed.batch_size)[self._share][step % len(self)]
-        rows = self.rows[start : start + self.feed.batch_size]
-        return Request(rows, self._augmentation, draw(self._seed + start, step // len(self), len(rows)))
+        plain = self.feed.stretch(self.rows, start)
+        draws = draw(seed_for(self._seed, start), step // len(self), len(plain.rows))
+        return plain._replace(augmentation=self._augmentation, draws=draws)

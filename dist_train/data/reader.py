@@ -1,15 +1,20 @@
-"""Reading samples' JPEGs from their shards by offset, each checked against its checksum."""
+"""Opening a shard set wherever it is, and reading samples' JPEGs by offset, each checked against its checksum."""
 
 import os
 import weakref
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple, cast
 
-import numpy as np
 import xxhash
 
+from dist_train.data.cache import Cache
 from dist_train.data.index import FaceIndex, Rows
+from dist_train.data.remote import Remote, cache_folder, is_url
+from dist_train.data.staging import Forecast, Sample, StagedStore
 from shards.errors import InputError
+from shards.format import ShardSet
 
 OPEN_SHARDS = 128
 
@@ -18,36 +23,66 @@ class _OpenShard:
     """Closes when the last thread lets go of it."""
 
     def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_RDONLY)
+        try:
+            self._descriptor = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            raise InputError(f"The shard {path} is missing. Restore it, or build the set again.") from None
         weakref.finalize(self, os.close, self._descriptor)
 
-    def read(self, offset: int, size: int) -> bytes:
-        return os.pread(self._descriptor, size, offset)
+    def read(self, offset: int, size: int, checksum: int) -> bytes | None:
+        content = os.pread(self._descriptor, size, offset)
+        return content if xxhash.xxh3_64_intdigest(content) == checksum else None
+
+
+class LocalStore:
+    def __init__(self, data: ShardSet) -> None:
+        self._paths = paths = [data.folder / shard.path for shard in data.manifest.shards]
+        self._open = lru_cache(OPEN_SHARDS)(lambda shard: _OpenShard(paths[shard]))
+
+    def name(self, shard: int) -> str:
+        return str(self._paths[shard])
+
+    def read(self, samples: Sequence[Sample]) -> list[bytes | None]:
+        return [self._open(shard).read(offset, size, checksum) for shard, offset, size, checksum in samples]
+
+    def expect(self, forecast: Forecast) -> None:
+        """There is nothing to prepare."""
+
+
+class Opened(NamedTuple):
+    data: ShardSet
+    store: LocalStore | StagedStore
+
+
+def open_data(
+    location: str | Path, cache: str | Path | None = None, cache_gb: float | None = None, world_size: int = 1
+) -> Opened:
+    """A URL is always staged, and a folder if there is a `cache`."""
+    if not is_url(location):
+        data = ShardSet(location)
+        if not cache:
+            return Opened(data, LocalStore(data))
+    remote, folder = Remote(str(location)), cache_folder(cache)
+    data = remote.mirror(folder)
+    node_share = min(1, int(os.environ.get("LOCAL_WORLD_SIZE", 1)) / world_size)
+    return Opened(data, StagedStore(data.manifest.shards, remote, Cache(folder, cache_gb), node_share))
 
 
 class Reader:
-    def __init__(self, index: FaceIndex) -> None:
-        self._index = index
+    def __init__(self, index: FaceIndex, store: LocalStore | StagedStore) -> None:
+        self._index, self.store = index, store
         self._offsets, self._sizes, self._checksums = map(index.column, ("offset", "size", "checksum"))
         self.sides = index.column("crop_size")
-        self._paths = paths = [index.data.folder / shard.path for shard in index.shards]
-        self._open = lru_cache(OPEN_SHARDS)(lambda shard: _OpenShard(paths[shard]))
-
-    def check_present(self, rows: Rows) -> None:
-        for shard in np.flatnonzero(np.diff(np.searchsorted(rows, self._index.starts))):
-            if not self._paths[shard].is_file():
-                raise InputError(f"The shard {self._paths[shard]} is missing. Restore it, or build the set again.")
 
     def read(self, rows: Rows) -> list[bytes]:
         columns = (self._index.shard_of(rows), self._offsets[rows], self._sizes[rows], self._checksums[rows])
-        jpegs: list[bytes] = []
-        for shard, offset, size, checksum in zip(*(column.tolist() for column in columns), strict=True):
-            jpeg = self._open(shard).read(offset, size)
-            if xxhash.xxh3_64_intdigest(jpeg) != checksum:
-                key = next(self._index.records(["key"], rows[len(jpegs) :][:1]))["key"][0]
-                raise InputError(
-                    f"Sample {key} in {self._paths[shard]} fails its checksum. "
-                    "Restore that shard; `facetrain shards verify` finds any others."
-                )
-            jpegs.append(jpeg)
-        return jpegs
+        samples = list(zip(*(column.tolist() for column in columns), strict=True))
+        jpegs = self.store.read(samples)
+        if None in jpegs:
+            place = jpegs.index(None)
+            key = next(self._index.records(["key"], rows[place : place + 1]))["key"][0]
+            raise InputError(
+                f"Sample {key} in {self.store.name(samples[place][0])} fails its checksum. "
+                "Restore that shard; `facetrain shards verify` finds any others."
+            )
+        return cast(list[bytes], jpegs)

@@ -1,5 +1,7 @@
 """Which rows the global batch of a step holds: a pure function of the data, the settings, the seed and the step."""
 
+from itertools import chain
+
 import numpy as np
 
 from dist_train.data.index import FaceIndex, Rows
@@ -35,3 +37,12 @@ class Sampler:
             [piece for n in np.flatnonzero(counts) for piece in self._streams[n].take(int(starts[n]), int(counts[n]))]
         )
         return rows[np.argsort(self._codes[rows], kind="stable")]
+
+    def forecast(self, step: int) -> dict[int, float]:
+        """The shards that the coming steps read, soonest first, and about how many rows they take from each."""
+        starts = self.quotas.before(step).tolist()
+        upcoming: dict[int, float] = {}
+        for windows in zip(*map(Stream.forecast, self._streams, starts), strict=True):
+            for shard, rows in chain.from_iterable(window.items() for window in windows):
+                upcoming[shard] = upcoming.get(shard, 0) + rows
+        return upcoming

@@ -35,7 +35,7 @@ class Splits:
         if self.test_is_carved:
             self.test_split = "test"
         elif test_split and test_split not in present:
-            raise unknown(f"split in {index.data.folder} called", test_split, present)
+            raise unknown(f"split in {index.data.name} called", test_split, present)
         if self.test_split in self.train_splits:
             raise InputError(f"{self.test_split!r} cannot be both a training split and the test split.")
 

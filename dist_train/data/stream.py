@@ -24,26 +24,45 @@ class Stream:
         self._window_starts = self._cuts.sum(axis=1)
         self._latest: tuple[tuple[int, int], Rows] | None = None
 
+    def _locate(self, position: int) -> tuple[int, int, int]:
+        """The cycle, the window, and the place in that window."""
+        cycle, within = divmod(position, len(self._rows))
+        window = int(np.searchsorted(self._window_starts, within, "right")) - 1
+        return cycle, window, within - int(self._window_starts[window])
+
     def take(self, position: int, count: int) -> list[Rows]:
         pieces = []
         while count:
-            cycle, within = divmod(position, len(self._rows))
-            window = int(np.searchsorted(self._window_starts, within, "right")) - 1
+            cycle, window, start = self._locate(position)
             if not self._latest or self._latest[0] != (cycle, window):
                 self._latest = (cycle, window), self._shuffled(cycle, window)
-            start = within - self._window_starts[window]
             pieces.append(piece := self._latest[1][start : start + count])
             position, count = position + len(piece), count - len(piece)
         return pieces
 
+    def forecast(self, position: int) -> list[dict[int, float]]:
+        """About how many rows each shard gives to the rest of the window at `position`, and to the next window."""
+        windows = []
+        for _ in range(2):
+            cycle, window, start = self._locate(position)
+            pieces = self._pieces(cycle, window)
+            size = sum(map(len, pieces.values()))
+            windows.append({shard: len(rows) * (1 - start / size) for shard, rows in pieces.items()})
+            position += size - start
+        return windows
+
     def _shuffled(self, cycle: int, window: int) -> Rows:
-        pieces = []
+        rows = np.concatenate(list(self._pieces(cycle, window).values()))
+        return rows[permutation(seed_for(self._seed, cycle, "rows", window), len(rows))]
+
+    def _pieces(self, cycle: int, window: int) -> dict[int, Rows]:
+        """A window's rows, by shard."""
+        pieces = {}
         for stratum, shards in enumerate(self._strata):
             shards = shards[permutation(seed_for(self._seed, cycle, "shards", stratum), len(shards))]
             lengths = self._lengths[shards]
             low, high = (self._cuts[window : window + 2, stratum, None] - np.cumsum(lengths) + lengths).clip(0, lengths)
             for place in np.flatnonzero(high > low):
                 first = self._firsts[shards[place]]
-                pieces.append(self._rows[first + low[place] : first + high[place]])
-        rows = np.concatenate(pieces)
-        return rows[permutation(seed_for(self._seed, cycle, "rows", window), len(rows))]
+                pieces[int(shards[place])] = self._rows[first + low[place] : first + high[place]]
+        return pieces

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dist_train.data.feed import Feed
 from dist_train.data.index import FaceIndex, Rows
+from dist_train.data.reader import open_data
 from dist_train.data.splits import HOLDOUT, Splits
 from dist_train.evaluation import metrics
 from dist_train.evaluation.inference import probabilities
@@ -47,12 +48,14 @@ class Selection:
 
 def evaluate(run: Path, settings: EvaluateSettings, ranks: Ranks) -> dict[str, Any]:
     model = ranks.main_first(lambda: StoredModel.open(run))
-    chosen = ranks.main_first(lambda: _select(model, settings))
+    data, store = ranks.main_first(lambda: open_data(settings.data, settings.cache, settings.cache_gb, ranks.count))
+    chosen = ranks.main_first(lambda: _select(model, data, settings))
     classifier = ranks.main_first(model.classifier).on(ranks.device)
     out, classes = Path(settings.out), model.about.classes
     ranks.decide(lambda: out.mkdir(parents=True, exist_ok=True))
     feed = Feed(
         chosen.index,
+        store,
         chosen.rows,
         image_size=model.about.preprocessing.image_size,
         batch_size=settings.batch_size,
@@ -81,8 +84,8 @@ def _predictions(chosen: Selection, found: NDArray[np.float32], classes: list[st
         yield [record["key"], record["source"], classes[truth], classes[line.argmax()], *rounded]
 
 
-def _select(model: StoredModel, settings: EvaluateSettings) -> Selection:
-    about, data = model.about, ShardSet(settings.data)
+def _select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> Selection:
+    about = model.about
     index = FaceIndex(data, settings.label or about.label)
     own = set(about.data.train_splits) <= data.splits.keys()
     splits = Splits(

@@ -40,7 +40,7 @@ def match_framing(model: About, data: ShardSet, stated_ratio: float | None) -> t
         raise InputError("--face-ratio is for a model or data whose framing is unknown, and both of these record it.")
     if (wanted.aligned, wanted.fill) != (found.aligned, found.fill):
         raise InputError(
-            f"The model's faces were {'' if wanted.aligned else 'not '}aligned, unlike those of {data.folder}. "
+            f"The model's faces were {'' if wanted.aligned else 'not '}aligned, unlike those of {data.name}. "
             f"Build it again with{'' if wanted.aligned else 'out'} --align."
         )
     ours, theirs = wanted.face_ratio or stated_ratio, found.face_ratio or stated_ratio
@@ -50,19 +50,19 @@ def match_framing(model: About, data: ShardSet, stated_ratio: float | None) -> t
         return 1.0, "Neither the model's crops nor these had their framing measured; they are taken to be framed alike."
     if not ours:
         raise InputError(
-            f"The face spans {theirs:.2f} of a crop in {data.folder}, but nobody measured the model's training crops. "
+            f"The face spans {theirs:.2f} of a crop in {data.name}, but nobody measured the model's training crops. "
             "State how much of those the face spans, with --face-ratio."
         )
     remedy = f"Build it from the original photos with --detector yunet --margin {max(0, (1 / ours - 1) / 2):.3f}"
     if not theirs:
         raise InputError(
-            f"The face spans {ours:.2f} of the model's input, but nobody measured the crops of {data.folder}. "
+            f"The face spans {ours:.2f} of the model's input, but nobody measured the crops of {data.name}. "
             f"{remedy}, or state how much of them the face spans, with --face-ratio."
         )
     zoom = theirs / ours
     if abs(zoom - 1) <= FRAMING_TOLERANCE:
         return 1.0, None
-    mismatch = f"The face spans {ours:.2f} of the model's input and {theirs:.2f} of a crop in {data.folder}"
+    mismatch = f"The face spans {ours:.2f} of the model's input and {theirs:.2f} of a crop in {data.name}"
     if zoom > 1:
         raise InputError(f"{mismatch}, whose crops lack the surroundings that the model expects. {remedy}.")
     if data.manifest.settings["detector"] == "none":

@@ -1,14 +1,11 @@
 """The settings of `facetrain evaluate`."""
 
-from typing import Literal
-
 from pydantic import Field
 
-from shards.options import Options
+from dist_train.config import DataSettings
 
 
-class EvaluateSettings(Options):
-    data: str = Field(description="the shard set")
+class EvaluateSettings(DataSettings):
     out: str = Field(description="the folder for metrics.json and predictions.csv")
     split: str | None = Field(None, description="the split to score (default: test, else val)")
     label: str | None = Field(None, description="the data's label to score against (default: the model's)")
@@ -18,7 +15,3 @@ class EvaluateSettings(Options):
         None, gt=0, le=2, description="how much of a crop the face spans, for a model or data that does not record it"
     )
     batch_size: int = Field(64, ge=1, le=1 << 17, description="images in a batch, on each rank")
-    loader: Literal["auto", "dali", "cpu"] = Field("auto", description="`auto` is DALI on CUDA, else the CPU loader")
-    workers: int | None = Field(
-        None, ge=1, description="loader threads for each rank (default: its share of the cores)"
-    )

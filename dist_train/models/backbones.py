@@ -30,16 +30,24 @@ def architecture(backbone: str) -> str:
     return name
 
 
-def pretrained_file(name: str) -> Path:
-    """The weights of a timm model: from FACETRAIN_WEIGHTS, else the Hugging Face cache, else the hub."""
+def _repository(name: str) -> str:
     config = timm.get_pretrained_cfg(name)
     if not config or not config.hf_hub_id:
         raise InputError(f"timm has no pretrained weights for {name}. Give --weights FILE, or --weights none.")
-    repository = config.hf_hub_id
-    filename = f"{repository.rpartition('/')[2]}.safetensors"
+    return str(config.hf_hub_id)
+
+
+def weights_name(name: str) -> str:
+    """What a timm model's weights are called in FACETRAIN_WEIGHTS."""
+    return f"{_repository(name).rpartition('/')[2]}.safetensors"
+
+
+def pretrained_file(name: str, *, download: bool = True) -> Path:
+    """The weights of a timm model: from FACETRAIN_WEIGHTS, else the Hugging Face cache, else the hub."""
+    repository, filename = _repository(name), weights_name(name)
     if path := local_copy(filename):
         return path
-    for offline in (True, False):  # A node with no network would wait long for the hub before trying its cache.
+    for offline in (True, not download):  # A node with no network would wait long for the hub before trying its cache.
         try:
             return Path(hf_hub_download(repository, "model.safetensors", local_files_only=offline))
         except Exception as error:  # The hub's client raises its own errors and its HTTP library's.

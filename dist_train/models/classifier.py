@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from timm.layers import convert_sync_batchnorm
 from torch import nn
 
 
@@ -22,6 +23,10 @@ class Classifier(nn.Module):
         """Logits for uint8 N×3×H×W RGB images."""
         logits: torch.Tensor = self.network((images - self.mean) * self.scale)
         return logits
+
+    def synchronise_batchnorm(self) -> None:
+        """timm's conversion keeps the activations that it fuses into BatchNorm layers, which torch's would drop."""
+        self.network = convert_sync_batchnorm(self.network)
 
     def on(self, device: torch.device) -> "Classifier":
         """Move to `device`, in the channels-last order that both cuDNN and oneDNN are fastest in."""

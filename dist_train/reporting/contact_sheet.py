@@ -10,8 +10,8 @@ from dist_train.data.augment import AUGMENTATIONS, draw
 from dist_train.data.feed import Feed, Request
 from dist_train.data.index import FaceIndex
 from dist_train.data.randomness import permutation
+from dist_train.data.reader import open_data
 from shards.errors import InputError
-from shards.format import ShardSet
 
 SIZE, COLUMNS, TITLE, MAX_GROUPS = 96, 12, 24, 40
 
@@ -19,7 +19,8 @@ SIZE, COLUMNS, TITLE, MAX_GROUPS = 96, 12, 24, 40
 def write_contact_sheet(folder: Path, path: Path) -> None:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--contact-sheet must name a .png or .jpg file, not {path}.")
-    index = FaceIndex(ShardSet(folder), None)
+    data, store = open_data(folder)
+    index = FaceIndex(data, None)
     groups = {}
     for split in index.data.splits:
         rows = index.rows_in([split])
@@ -30,13 +31,15 @@ def write_contact_sheet(folder: Path, path: Path) -> None:
             )
             groups[title] = np.sort(members[permutation(0, len(members))[:COLUMNS]])
     shown = np.sort(np.concatenate(list(groups.values())))
-    feed = Feed(index, shown, image_size=SIZE, batch_size=COLUMNS, loader="cpu", device=torch.device("cpu"), workers=1)
+    feed = Feed(
+        index, store, shown, image_size=SIZE, batch_size=COLUMNS, loader="cpu", device=torch.device("cpu"), workers=1
+    )
     sheet = Image.new("RGB", (COLUMNS * SIZE, len(groups) * (TITLE + 2 * SIZE)), "white")
     for number, (title, rows) in enumerate(groups.items()):
         top = number * (TITLE + 2 * SIZE)
         ImageDraw.Draw(sheet).text((4, top + 4), title, "black", ImageFont.load_default(15))
         requests = Request(rows), Request(rows, AUGMENTATIONS["vmer"], draw(0, number, len(rows)))
         for line, batch in enumerate(feed.batches(requests)):
-            strip = np.hstack(batch.images.permute(0, 2, 3, 1).numpy())
+            strip = batch.images.permute(2, 0, 3, 1).reshape(SIZE, -1, 3).numpy()
             sheet.paste(Image.fromarray(strip), (0, top + TITLE + line * SIZE))
     sheet.save(path)

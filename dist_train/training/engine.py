@@ -1,13 +1,11 @@
-"""One optimizer step over all ranks, and the state that it carries from step to step, by parameter name."""
+"""One optimizer step over all ranks. `ddp` and `zero` fill in how; a recipe means the same under both."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
-from accelerate import Accelerator
-from accelerate.utils import DistributedDataParallelKwargs
-from torch import distributed
+from torch import distributed, nn
 from torch.nn import functional
 
 from dist_train.config import TrainSettings
@@ -17,6 +15,10 @@ from dist_train.hardware import precision_for
 from dist_train.models.classifier import Classifier
 from dist_train.models.tensors import Tensors
 from dist_train.ranks import Ranks
+from shards.errors import InputError
+
+LEAST_FOR_BATCHNORM = 4  # samples in one pass
+SYNCHRONISE_BELOW = 8
 
 
 class State(NamedTuple):
@@ -25,68 +27,71 @@ class State(NamedTuple):
     loss_scale: dict[str, Any]  # Empty unless the precision is fp16.
 
 
-def make_optimizer(model: torch.nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
-    common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(model.parameters(), momentum=settings.momentum, **common)
-    return (torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam)(model.parameters(), **common)
+def needs_sync_batchnorm(settings: TrainSettings, ranks: int, device: str, *, has_batchnorm: bool) -> bool:
+    """Whether the ranks must pool BatchNorm's statistics. Refuses shares that are too small to do anything with."""
+    batch, passes = settings.batch_size, settings.accumulation
+    share, can_pool = batch // (ranks * passes), device == "cuda" and ranks > 1
+    if not share:
+        raise InputError(f"A batch of {batch} cannot be cut into {passes} pass(es) on each of {ranks} rank(s).")
+    if has_batchnorm and share * (ranks if can_pool else 1) < LEAST_FOR_BATCHNORM:
+        pieces = passes * (1 if can_pool else ranks)
+        why = "SyncBatchNorm needs CUDA. " if ranks > 1 and not can_pool else ""
+        most = batch // LEAST_FOR_BATCHNORM
+        raise InputError(
+            f"BatchNorm needs {LEAST_FOR_BATCHNORM} samples at a time, and would get {batch // pieces}. {why}"
+            f"Use --batch-size {LEAST_FOR_BATCHNORM * pieces} or more"
+            + (f", or keep {'' if can_pool else 'ranks × '}--accumulation at {most} or less." if most else ".")
+        )
+    return has_batchnorm and can_pool and share < SYNCHRONISE_BELOW
 
 
-class Engine:
+class Engine(ABC):
+    optimizer: torch.optim.Optimizer
+
     def __init__(self, model: Classifier, settings: TrainSettings, ranks: Ranks) -> None:
-        self.model, self._settings, self._ranks = model.on(ranks.device), settings, ranks
+        self.model, self.settings, self.ranks = model, settings, ranks
         self.precision = precision_for(settings.precision, model, ranks.device)
         on_cpu = ranks.device.type == "cpu"
-        # DDP regroups its buckets after the first step unless it is looking for unused parameters. That changes the
-        # order of the sums, so a resumed run would differ from an unbroken one in the last bits.
-        ddp = DistributedDataParallelKwargs(
-            broadcast_buffers=False, find_unused_parameters=on_cpu, gradient_as_bucket_view=True
-        )
-        mixed = "no" if self.precision == "fp32" else self.precision
-        self._accelerator = Accelerator(cpu=on_cpu, mixed_precision=mixed, kwargs_handlers=[ddp])
-        self._optimizer = make_optimizer(model, settings)
-        self._wrapped, self._stepper = self._accelerator.prepare(model, self._optimizer)
         self._generator = torch.default_generator if on_cpu else torch.cuda.default_generators[ranks.device.index or 0]
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        settings, parameters = self.settings, self.model.parameters()
+        common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
+        if settings.optimizer == "sgd":
+            return torch.optim.SGD(parameters, momentum=settings.momentum, **common)
+        return (torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam)(parameters, **common)
 
     def step(self, batch: Batch, step: int, lr: float) -> torch.Tensor:
         """Returns this rank's part of the global batch's mean loss, without waiting for the device."""
-        self._generator.manual_seed(seed_for(self._settings.seed, "dropout", step, self._ranks.rank))
-        for group in self._optimizer.param_groups:
+        self._generator.manual_seed(seed_for(self.settings.seed, "dropout", step, self.ranks.rank))
+        for group in self.optimizer.param_groups:
             group["lr"] = lr
-        logits = self._wrapped(batch.images)
-        loss = functional.cross_entropy(logits, batch.labels, reduction="sum") / self._settings.batch_size
-        self._accelerator.backward(loss * self._ranks.count)  # DDP averages over ranks, and we want the sum.
-        self._stepper.step()
-        self._stepper.zero_grad()
-        return loss.detach()
+        passes = self.settings.accumulation
+        losses = [  # Every pass takes each n-th sample, and so has the batch's mix of classes.
+            self.learn(batch.images[number::passes], batch.labels[number::passes], last=number == passes - 1)
+            for number in range(passes)
+        ]
+        return sum(losses[1:], losses[0]) / self.ranks.count
 
-    @contextmanager
-    def evaluating(self) -> Iterator[Classifier]:
-        """The model as it would be saved: every rank gets the main rank's BatchNorm statistics."""
-        if self._ranks.count > 1:
+    def loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """Weighted so that the mean over ranks, which both engines take, is the mean over the global batch."""
+        weight = self.ranks.count / self.settings.batch_size
+        return functional.cross_entropy(logits.float(), labels, reduction="sum") * weight
+
+    def share_statistics(self) -> None:
+        """Give every rank the main rank's BatchNorm statistics, which are the ones that are saved."""
+        if self.ranks.count > 1:
             for buffer in self.model.buffers():
                 distributed.broadcast(buffer, 0)
-        yield self.model.eval()
-        self.model.train()
 
+    @abstractmethod
+    def learn(self, images: torch.Tensor, labels: torch.Tensor, *, last: bool) -> torch.Tensor:
+        """One forward and backward pass, and after the `last` one the update. Returns the detached loss."""
+
+    @abstractmethod
+    def evaluating(self) -> AbstractContextManager[nn.Module]:
+        """The model as it would be saved, for each rank to run as often as it likes."""
+
+    @abstractmethod
     def state(self) -> State:
-        optimizer = {
-            f"{name}/{key}": value
-            for name, parameter in self.model.network.named_parameters()
-            for key, value in self._optimizer.state.get(parameter, {}).items()
-            if value is not None
-        }
-        scaler = self._accelerator.scaler
-        return State(self.model.network.state_dict(), optimizer, scaler.state_dict() if scaler else {})
-
-    def restore(self, state: State) -> None:
-        self.model.network.load_state_dict(state.weights)
-        parameters = dict(self.model.network.named_parameters())
-        for full_name, value in state.optimizer.items():
-            name, _, key = full_name.rpartition("/")
-            parameter = parameters[name]
-            # A fused optimizer walks raw memory, so its state must be in the parameter's channels-last order.
-            restored = torch.empty_like(value if key == "step" else parameter, device=parameter.device).copy_(value)
-            self._optimizer.state[parameter][key] = restored
-        if state.loss_scale and self._accelerator.scaler:
-            self._accelerator.scaler.load_state_dict(state.loss_scale)
+        """Every rank must call this. Only the main one is sure to get the optimizer's state."""

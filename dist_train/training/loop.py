@@ -1,13 +1,15 @@
 """The training loop: fetch, step, log, validate, save."""
 
 import math
-import time
+from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
+from dist_train.data.feed import Batch
 from dist_train.evaluation.inference import probabilities
 from dist_train.evaluation.metrics import score
 from dist_train.evaluation.seen import seen_in
@@ -16,9 +18,11 @@ from dist_train.models.tensors import Tensors
 from dist_train.ranks import Ranks
 from dist_train.training.checkpoints import Position
 from dist_train.training.engine import Engine
+from dist_train.training.interrupts import Interrupts
 from dist_train.training.meter import Meter
 from dist_train.training.run import METRICS, Run
 from dist_train.training.setup import Job, describe_model
+from dist_train.training.trackers import Trackers
 from shards import files
 from shards.errors import Failure
 from shards.progress import log
@@ -28,34 +32,51 @@ class Trainer:
     def __init__(self, job: Job, engine: Engine, run: Run, position: Position, ranks: Ranks) -> None:
         self.job, self.engine, self.run, self.position, self.ranks = job, engine, run, position, ranks
         self.settings, self.schedule = job.settings, job.schedule
-        self.meter = Meter(job.schedule, ranks)
+        self.meter = Meter(job.schedule, ranks, job.loader.feed.reader.store)
         self.can_validate = len(job.loader.splits.holdout) > 0
-        self._saved_at = time.monotonic()
+        self.trackers = Trackers(job.settings, position.step) if ranks.is_main else None
 
     def train(self) -> int:
         """Train to the end, and return the step of the best model, which is then in the run's model folder."""
-        settings, schedule, position = self.settings, self.schedule, self.position
-        if position.best_step:
-            self.publish(position.best_step)  # The folder may hold a model from steps that are now done again.
-        with closing(self.job.loader.steps(position.step, schedule.total_steps)) as batches:
-            while position.step < schedule.total_steps and not self.out_of_patience():
-                batch = self.meter.fetch(batches)
-                self.meter.add(self.engine.step(batch, position.step, schedule.lr(position.step)))
-                position.step += 1
+        if self.position.best_step:
+            self.publish(self.position.best_step)  # The folder may hold a model from steps that are now done again.
+        try:
+            with (
+                Interrupts(self.ranks, 60 * self.settings.checkpoint_minutes) as interrupts,
+                closing(self.job.loader.steps(self.position.step, self.schedule.total_steps)) as batches,
+            ):
+                self.loop(batches, interrupts)
+            return self.choose_model()
+        finally:
+            if self.trackers:
+                self.trackers.close()
 
-                validating = self.every(schedule.validation_steps)
-                saving = validating or self.every(settings.checkpoint_steps) or position.step == schedule.total_steps
-                if not saving and not self.every(settings.log_steps):
-                    continue
-                self.log()
-                if validating and self.can_validate:
-                    position.note_validation(self.validate())
-                if saving or self.checkpoint_is_due():
-                    self.save()
-                if position.best_step == position.step:
-                    self.publish(position.step)
-                self.meter.restart()
-        return self.choose_model()
+    def loop(self, batches: Iterator[Batch], interrupts: Interrupts) -> None:
+        settings, schedule, position = self.settings, self.schedule, self.position
+        self.meter.restart()
+        while position.step < schedule.total_steps and not self.out_of_patience():
+            batch = self.meter.fetch(batches)
+            self.meter.add(self.engine.step(batch, position.step, schedule.lr(position.step)))
+            position.step += 1
+
+            due = interrupts.after_step()
+            validating = self.every(schedule.validation_steps)
+            saving = due.save or validating or self.every(settings.checkpoint_steps) or self.every(schedule.total_steps)
+            if not saving and not self.every(settings.log_steps):
+                continue
+            self.log()
+            if validating and self.can_validate:
+                position.note_validation(self.validate())
+            if saving:
+                self.save()
+                interrupts.saved(stopping=due.stop)
+            if position.best_step == position.step:
+                self.publish(position.step)
+            if due.stop:
+                raise self.ranks.shared(
+                    Failure(f"Stopped and saved at step {position.step:,}. The same command carries on.")
+                )
+            self.meter.restart()
 
     def every(self, steps: int | None) -> bool:
         return steps is not None and self.position.step % steps == 0
@@ -63,17 +84,17 @@ class Trainer:
     def out_of_patience(self) -> bool:
         return 0 < self.settings.patience <= self.position.validations_since_best
 
-    def checkpoint_is_due(self) -> bool:
-        due = time.monotonic() - self._saved_at > 60 * self.settings.checkpoint_minutes
-        return bool(self.ranks.sum(torch.tensor(float(due))))
+    def record(self, line: dict[str, Any]) -> None:
+        if self.trackers:  # On the main rank.
+            self.run.record(line)
+            self.trackers.log(line)
 
     def log(self) -> None:
         line = self.meter.line(self.position.step)
         if not math.isfinite(line["loss"]):
             raise self.diverged("The loss")
         log.info(self.meter.describe(line))
-        if self.ranks.is_main:
-            self.run.record(line)
+        self.record(line)
 
     def diverged(self, what: str) -> Failure:
         steps = self.run.checkpoints.steps()
@@ -93,11 +114,8 @@ class Trainer:
         log.info(
             f"step {step:,}  validation accuracy {scores['accuracy']:.2%}, balanced {scores['balanced_accuracy']:.2%}"
         )
-        if self.ranks.is_main:
-            line = {f"val_{name}": scores[name] for name in ("accuracy", "balanced_accuracy")}
-            self.run.record(
-                {"step": step, "epoch": self.schedule.epoch(step), **line, **({"final": True} if final else {})}
-            )
+        line = {f"val_{name}": scores[name] for name in ("accuracy", "balanced_accuracy")}
+        self.record({"step": step, "epoch": self.schedule.epoch(step), **line, **({"final": True} if final else {})})
         return float(scores[self.settings.select_by])
 
     def save(self) -> None:
@@ -111,7 +129,6 @@ class Trainer:
             self.run.checkpoints.save(self.position, state)
 
         self.ranks.decide(write)
-        self._saved_at = time.monotonic()
 
     def choose_model(self) -> int:
         """A last step between validations competes too, but leaves no trace that would alter a lengthened run."""

@@ -7,14 +7,16 @@ from typing import Any
 import torch
 
 from dist_train.data.feed import Batch
+from dist_train.data.reader import LocalStore
+from dist_train.data.staging import StagedStore
 from dist_train.ranks import Ranks
 from dist_train.training.schedule import Schedule
 from shards.progress import duration
 
 
 class Meter:
-    def __init__(self, schedule: Schedule, ranks: Ranks) -> None:
-        self._schedule, self._ranks = schedule, ranks
+    def __init__(self, schedule: Schedule, ranks: Ranks, store: LocalStore | StagedStore) -> None:
+        self._schedule, self._ranks, self._store = schedule, ranks, store
         self.restart()
 
     def restart(self) -> None:
@@ -36,7 +38,7 @@ class Meter:
         own = torch.stack(self._losses).mean().item()
         loss, waited = self._ranks.sum(torch.tensor([own, self._waited / self._ranks.count])).tolist()
         elapsed = time.perf_counter() - self._start
-        return {
+        line = {
             "step": step,
             "epoch": self._schedule.epoch(step),
             "loss": loss,
@@ -44,6 +46,10 @@ class Meter:
             "images_per_second": round(len(self._losses) * self._schedule.settings.batch_size / elapsed, 1),
             "data_wait": round(min(1.0, waited / elapsed), 4),
         }
+        if isinstance(self._store, StagedStore):
+            fetched, used = self._ranks.sum(torch.tensor([self._store.remote.fetched, self._store.used])).tolist()
+            line["fetched_per_used"] = round(fetched / used, 3)  # Bytes, since this start.
+        return line
 
     def describe(self, line: dict[str, Any]) -> str:
         total, speed = self._schedule.total_steps, max(line["images_per_second"], 0.01)
@@ -51,4 +57,5 @@ class Meter:
         return (
             f"step {line['step']:,}/{total:,}  epoch {line['epoch']}  loss {line['loss']:.4f}  lr {line['lr']:.2g}  "
             f"{speed:,.0f} images/s  data wait {line['data_wait']:.0%}  {duration(left)} left"
+            + (f"  {line['fetched_per_used']:.2f} bytes fetched for each used" if "fetched_per_used" in line else "")
         )

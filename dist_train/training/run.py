@@ -10,7 +10,7 @@ import yaml
 
 from dist_train.config import FREE_ON_RESUME, TrainSettings
 from dist_train.models.store import MODEL
-from dist_train.training.checkpoints import Checkpoints, Position
+from dist_train.training.checkpoints import Checkpoints
 from dist_train.training.schedule import Schedule
 from shards import files
 from shards.errors import InputError, differences
@@ -72,23 +72,21 @@ class Run:
         result: dict[str, Any] = json.loads((self.folder / RESULT).read_bytes())
         return result if result["stopped_early"] or result["steps"] == schedule.total_steps else None
 
-    def start(self, schedule: Schedule, fingerprint: str) -> Position:
-        """Record the settings, and wind the folder back to its newest whole checkpoint."""
-        position = self.checkpoints.latest()
-        if not position.step and (self.folder / MODEL).exists():
+    def start(self, schedule: Schedule, fingerprint: str, step: int) -> None:
+        """Record the settings, and wind the log back to the checkpoint of `step`."""
+        if not step and (self.folder / MODEL).exists():
             raise InputError(f"{self.folder} has a model but no checkpoint to carry on from. Use another --out.")
         config = {
             "format_version": FORMAT_VERSION,
-            "settings": schedule.settings.model_dump(),
+            "settings": schedule.settings.public(),
             "data_fingerprint": fingerprint,
             "steps_per_epoch": schedule.steps_per_epoch,
             "total_steps": schedule.total_steps,
         }
         (self.folder / RESULT).unlink(missing_ok=True)
         files.write_text(self.folder / CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
-        kept = [line for line in self.metrics() if line["step"] <= position.step and not line.get("final")]
+        kept = [line for line in self.metrics() if line["step"] <= step and not line.get("final")]
         files.write_text(self.folder / METRICS, "".join(json.dumps(line) + "\n" for line in kept))
-        return position
 
     def metrics(self) -> list[dict[str, Any]]:
         path = self.folder / METRICS

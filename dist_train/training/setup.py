@@ -1,6 +1,6 @@
 """Everything that a run needs before its first step, with all checks made before anything is written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,9 @@ from dist_train.models import backbones
 from dist_train.models.classifier import Classifier
 from dist_train.models.store import About, Preprocessing, TrainingData
 from dist_train.ranks import Ranks
+from dist_train.training.engine import needs_sync_batchnorm
 from dist_train.training.schedule import Schedule, stretch
+from dist_train.training.trackers import check_installed
 from shards.errors import InputError
 from shards.info import aligned
 from shards.progress import log
@@ -35,7 +37,9 @@ class Job:
 
 def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> Job:
     backbones.architecture(settings.backbone)
+    check_installed(settings)
     shared = {"label", "image_size", "batch_size", "sampling", "augment", "seed", "loader", "shuffle_window"}
+    shared |= {"cache", "cache_gb"}
     carving = {"train_splits", "test_split", "val_fraction", "test_fraction"}
     loader = FaceLoader(
         settings.data,
@@ -59,35 +63,41 @@ def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> 
     return Job(settings, loader, Schedule(settings, len(loader), factor))
 
 
-def announce(job: Job) -> None:
+def outline(job: Job) -> Iterator[str]:
+    """Rows, quotas and steps, and whatever about the data the user might not expect."""
     loader, settings, schedule = job.loader, job.settings, job.schedule
     assert loader.sampler
     trained, held = loader.sampler.counts.tolist(), loader.index.counts(loader.splits.holdout).tolist()
     quotas = iter(loader.sampler.quotas.before(1000) / 1000)
     shares = [f"{next(quotas):.4g}" if count and settings.sampling != "shuffle" else "-" for count in trained]
     rows = list(zip(loader.classes, trained, held, shares, strict=True))
-    log.info(aligned([[settings.label, "training", "validation", "in a batch"], *rows[:30]]))
-    log.info(f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch.")
+    yield aligned([[settings.label, "training", "validation", "in a batch"], *rows[:30]])
+    yield f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch."
     if schedule.stretch > 1:
-        log.info(f"Epochs are so short that {schedule.stretch} count as one for validation and learning-rate decay.")
+        yield f"Epochs are so short that {schedule.stretch} count as one for validation and learning-rate decay."
     if absent := [name for name, count, _, _ in rows if not count]:
-        log.info(f"No training image is {', '.join(absent[:30])}: the model cannot learn to predict that.")
+        yield f"No training image is {', '.join(absent[:30])}: the model cannot learn to predict that."
     if not any(held):
-        log.info("No group can be spared for validation, so the last model is kept rather than the best.")
+        yield "No group can be spared for validation, so the last model is kept rather than the best."
     elif unchecked := [name for name, count, spared, _ in rows if count and not spared]:
-        log.info(f"Validation lacks {', '.join(unchecked[:30])}: no group of it can be spared from training.")
+        yield f"Validation lacks {', '.join(unchecked[:30])}: no group of it can be spared from training."
     if not settings.test_split:
-        log.info("There is no test split, so the run ends without a test score.")
+        yield "There is no test split, so the run ends without a test score."
 
 
-def make_model(job: Job, *, resuming: bool) -> Classifier:
+def make_model(job: Job, ranks: Ranks, *, resuming: bool) -> Classifier:
     settings = job.settings
     name = backbones.architecture(settings.backbone)
     weights = None
     if not resuming and settings.weights != "none":
         weights = Path(settings.weights) if settings.weights else backbones.pretrained_file(name)
     torch.manual_seed(seed_for(settings.seed, "model"))
-    return backbones.create(name, len(job.loader.classes), settings.image_size, settings.dropout, weights)
+    model = backbones.create(name, len(job.loader.classes), settings.image_size, settings.dropout, weights)
+    has_batchnorm = any(isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) for layer in model.modules())
+    if needs_sync_batchnorm(settings, ranks.count, ranks.device.type, has_batchnorm=has_batchnorm):
+        log.info("Each rank's share of a batch is small, so BatchNorm's statistics are pooled over the ranks.")
+        model.synchronise_batchnorm()
+    return model
 
 
 def describe_model(job: Job, model: Classifier) -> About:

@@ -6,16 +6,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from dist_train.config import TrainSettings
+import yaml
+
+from dist_train.config import DataSettings, TrainSettings
 from dist_train.evaluation import metrics
 from dist_train.evaluation.evaluate import NothingToScore, evaluate
 from dist_train.evaluation.settings import EvaluateSettings
 from dist_train.ranks import Ranks
 from dist_train.reporting.report import REPORT, write_report
-from dist_train.training.engine import Engine
+from dist_train.training import engines
 from dist_train.training.loop import Trainer
 from dist_train.training.run import RESULT, TEST, Run
-from dist_train.training.setup import Job, announce, make_model, prepare
+from dist_train.training.setup import Job, make_model, outline, prepare
 from shards import files
 from shards.progress import log
 
@@ -40,19 +42,33 @@ def train(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> di
     return result
 
 
+def dry_run(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> None:
+    """Make the checks that come before training, and say what would be done. The run's folder is not touched."""
+    job = ranks.main_first(lambda: prepare(settings, flags, ranks))
+    ranks.decide(lambda: Run(Path(settings.out)).check(job.schedule, job.fingerprint))
+    if ranks.is_main:
+        print(yaml.safe_dump(job.settings.public(), sort_keys=False, allow_unicode=True))
+        print(*outline(job), sep="\n")
+
+
 def _fit(job: Job, run: Run, ranks: Ranks) -> dict[str, Any]:
     settings = job.settings
-    announce(job)
+    log.info("\n".join(outline(job)))
     resuming = ranks.decide(lambda: bool(run.checkpoints.steps()))
-    engine = Engine(ranks.main_first(lambda: make_model(job, resuming=resuming)), settings, ranks)
-    position = ranks.decide(lambda: run.start(job.schedule, job.fingerprint))
+    zero = ranks.main_first(lambda: engines.zero_settings(settings, ranks))
+    model = ranks.main_first(lambda: make_model(job, ranks, resuming=resuming))
+    position = ranks.decide(run.checkpoints.latest)
+    engine = engines.make_engine(
+        model, settings, ranks, run.checkpoints.load(position.step) if resuming else None, zero
+    )
+    ranks.decide(lambda: run.start(job.schedule, job.fingerprint, position.step))
     log.info(
         f"Training {settings.backbone} at {settings.image_size} px in {engine.precision}, with {ranks.count} "
-        f"process(es) on {ranks.device.type} and the {job.loader.feed.decoder.name} loader."
+        f"process(es) on {ranks.device.type} and the {job.loader.feed.decoder.name} loader, "
+        f"under {engines.describe(zero)}."
     )
     if resuming:
         log.info(f"Resuming after step {position.step:,}.")
-        engine.restore(run.checkpoints.load(position.step))
     trainer = Trainer(job, engine, run, position, ranks)
     model_step = trainer.train()
     if stopped := trainer.out_of_patience():
@@ -65,7 +81,7 @@ def _test(job: Job, run: Run, ranks: Ranks) -> dict[str, Any] | None:
     ranks.decide(lambda: shutil.rmtree(run.folder / TEST, ignore_errors=True))
     if not settings.test_split:
         return None
-    shared = settings.model_dump(include={"data", "loader", "workers"})
+    shared = settings.model_dump(include=set(DataSettings.model_fields))
     try:
         return evaluate(
             run.folder, EvaluateSettings(out=str(run.folder / TEST), split=settings.test_split, **shared), ranks

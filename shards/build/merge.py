@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+import filelock
 import pyarrow.parquet as pq
 
 from shards import files
@@ -16,7 +17,7 @@ from shards.build.spool import Part
 from shards.crop import face_ratio
 from shards.errors import InputError, differences, unknown
 from shards.format import DUPLICATES, INDEX, MANIFEST, REJECTED, WORK, Framing, Label, Manifest, Shard, Summary
-from shards.progress import Progress, log
+from shards.progress import Progress
 from shards.settings import BuildSettings
 from shards.workers import in_order, processes
 
@@ -33,10 +34,6 @@ CAUSES = {
 
 
 def merge(out: Path, workers: int, max_rejected: float = 0.5) -> None:
-    if (out / MANIFEST).exists():
-        tidy(out)
-        log.info(f"{out} is already whole.")
-        return
     with processes(workers) as pool:
         finish(out, pool, workers, max_rejected)
 
@@ -46,37 +43,44 @@ def tidy(out: Path) -> None:
 
 
 def finish(out: Path, pool: Executor, workers: int, max_rejected: float) -> None:
-    parts, about = _agreeing_parts(out)
-    with files.claim(out / WORK / "lock", str(out)):
-        settings = BuildSettings(**about["settings"])
-        if not (spools := [path for part in parts for path in part.spools()]):
-            raise InputError(f"The sources hold no images. Expected {about['layout']}.")
-        rows = Rows(spools)
-        if len(rows["key"]) != about["inputs"]["count"]:
-            raise spool.damaged(out / WORK / "*", f"{len(rows['key']):,} inputs, not {about['inputs']['count']:,}")
-        classes = Classes(rows, {name: Label(**label) for name, label in about["labels"].items()}, settings.keep_labels)
-        summary = audit(out, rows, classes)
-        _refuse_if_mostly_rejected(out, summary, about, max_rejected)
-        main_label = settings.main_label or next(iter(classes.labels))
-        if main_label not in classes.labels:
-            raise unknown("label", main_label, classes.labels)
-        shards = _write_shards(out, pool, workers, rows, classes, main_label, settings.shard_size)
-        Manifest(
-            settings=about["settings"],
-            inputs=about["inputs"],
-            main_label=main_label,
-            labels=classes.labels,
-            framing=_framing(settings, about["face_ratios"], summary),
-            summary=summary,
-            files={name: files.sha256(out / name) for name in (INDEX, REJECTED, DUPLICATES)},
-            shards=shards,
-        ).write(out)
+    if not (out / WORK).is_dir() and not (out / MANIFEST).exists():
+        raise InputError(f"{out} holds no parts of a build. Make them with `facetrain shards build --part I/N`.")
+    with filelock.FileLock(out / WORK / "lock"):  # Two parts may end together; the second finds the work done.
+        if not (out / MANIFEST).exists():
+            _assemble(out, pool, workers, max_rejected)
     tidy(out)
+
+
+def _assemble(out: Path, pool: Executor, workers: int, max_rejected: float) -> None:
+    parts, about = _agreeing_parts(out)
+    settings = BuildSettings(**about["settings"])
+    if not (spools := [path for part in parts for path in part.spools()]):
+        raise InputError(f"The sources hold no images. Expected {about['layout']}.")
+    rows = Rows(spools)
+    if len(rows["key"]) != about["inputs"]["count"]:
+        raise spool.damaged(out / WORK / "*", f"{len(rows['key']):,} inputs, not {about['inputs']['count']:,}")
+    classes = Classes(rows, {name: Label(**label) for name, label in about["labels"].items()}, settings.keep_labels)
+    summary = audit(out, rows, classes)
+    _refuse_if_mostly_rejected(out, summary, about, max_rejected)
+    main_label = settings.main_label or next(iter(classes.labels))
+    if main_label not in classes.labels:
+        raise unknown("label", main_label, classes.labels)
+    shards = _write_shards(out, pool, workers, rows, classes, main_label, settings.shard_size)
+    Manifest(
+        settings=about["settings"],
+        inputs=about["inputs"],
+        main_label=main_label,
+        labels=classes.labels,
+        framing=_framing(settings, about["face_ratios"], summary),
+        summary=summary,
+        files={name: files.sha256(out / name) for name in (INDEX, REJECTED, DUPLICATES)},
+        shards=shards,
+    ).write(out)
 
 
 def _agreeing_parts(out: Path) -> tuple[list[Part], dict[str, Any]]:
     if not (parts := Part.all_in(out)):
-        raise InputError(f"{out} holds no parts of a build. Make them with `facetrain shards build --part I/N`.")
+        raise InputError(f"No part of {out} has been built.")
     notes = {part: {**(part.note("started") or {}), **done} for part in parts if (done := part.note("done"))}
     count = next(iter(notes), parts[0]).of
     if any(part.of != count for part in notes):
@@ -129,8 +133,9 @@ def _write_shards(
     for plan, sha256 in zip(
         planned, in_order(pool, pack.run, map(task, range(len(planned))), 2 * workers), strict=True
     ):
-        count = len(plan.members)
-        shards.append(Shard(path=plan.path, split=plan.split, main_class=plan.main_class, count=count, sha256=sha256))
+        count, size = len(plan.members), (out / plan.path).stat().st_size
+        place = {"path": plan.path, "split": plan.split, "main_class": plan.main_class}
+        shards.append(Shard.model_validate({**place, "count": count, "size": size, "sha256": sha256}))
         progress.advance(count, len(shards) / len(planned))
     progress.close()
 

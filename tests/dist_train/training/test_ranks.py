@@ -1,19 +1,21 @@
 """Runs of several real processes, through `accelerate launch`."""
 
 import pytest
-from safetensors.torch import load_file
 
-from tests.support import TINY, Program, cli, contents, csv_rows, launcher, metric_lines, read_json
+from tests.support import (
+    TINY,
+    Program,
+    cli,
+    contents,
+    csv_rows,
+    largest_gap,
+    last_weights,
+    launcher,
+    metric_lines,
+    read_json,
+)
 
 pytestmark = pytest.mark.slow
-
-
-def last_weights(run):
-    return load_file(sorted((run / "checkpoints").glob("step-*"))[-1] / "model.safetensors")
-
-
-def largest_gap(one, other):
-    return max(float((one[name] - other[name]).abs().max()) for name in one)
 
 
 @pytest.mark.parametrize("ranks", [2, 3])

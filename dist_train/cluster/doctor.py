@@ -1,0 +1,129 @@
+"""`facetrain doctor`: try each part for real, and say how to mend those that fail."""
+
+import importlib.metadata
+import importlib.util
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+
+import cv2
+import numpy as np
+import torch
+from torch import distributed
+
+from dist_train.cluster.fetch import DEFAULT, sources
+from dist_train.data.augment import Augmentation, draw, plan
+from dist_train.data.cpu import CpuDecoder
+from dist_train.data.decoders import checked_dali, dali_extra, difference
+from dist_train.data.index import FaceIndex
+from dist_train.data.reader import Reader, open_data
+from shards.errors import Failure
+from shards.synthetic import SIZE, draw_face
+from shards.weights import NotFetched
+
+
+class Absent(Exception):
+    """A part that is not here, and that a run can do without."""
+
+
+def _device() -> torch.device:
+    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def _torch() -> str:
+    import torchvision
+
+    torchvision.ops.nms(torch.zeros(1, 4), torch.zeros(1), 0.5)  # This fails if the two builds do not match.
+    return f"{torch.__version__}, with torchvision {torchvision.__version__}"
+
+
+def _cuda() -> str:
+    if not torch.cuda.is_available():
+        if shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0:
+            raise Failure(f"the driver sees a GPU, but this torch (CUDA {torch.version.cuda}) does not")
+        raise Absent("no GPU here, so training would use the CPU; run doctor on a compute node too")
+    for number in range(torch.cuda.device_count()):
+        torch.nn.Conv2d(3, 8, 3).cuda(number)(torch.ones(1, 3, 8, 8, device=number)).sum().item()
+    return f"{torch.cuda.device_count()} × {torch.cuda.get_device_name()}, CUDA {torch.version.cuda}"
+
+
+def _nccl() -> str:
+    if not torch.cuda.is_available():
+        raise Absent("not tried without a GPU; ranks on the CPU use gloo")
+    distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        distributed.all_reduce(value := torch.ones(1, device=_device()))
+        value.item()
+    finally:
+        distributed.destroy_process_group()
+    return f"{'.'.join(map(str, torch.cuda.nccl.version()))} starts with one rank; links between nodes are not tried"
+
+
+def _dali() -> str:
+    if not importlib.util.find_spec("nvidia") or not importlib.util.find_spec("nvidia.dali"):
+        raise Absent(f"not installed, so the CPU loader would be used; install the `{dali_extra()}` extra")
+    random, count, size, device = np.random.default_rng(0), 32, 96, _device()
+    jpegs = [cv2.imencode(".jpg", draw_face(person, "glasses", random)[0])[1].tobytes() for person in range(count)]
+    trial = jpegs, plan(Augmentation(0.5, 0.5, 0.5, 0.5), draw(0, 0, count), np.full(count, SIZE, np.int32), size, 1)
+    cpu = CpuDecoder(size, device, 1)
+    gap = difference(cpu, checked_dali(cpu, size, device, count, trial), *trial)
+    return f"decodes on {device}, within {gap:.1f} of 255 of the CPU loader"
+
+
+def _deepspeed() -> str:
+    if not importlib.util.find_spec("deepspeed"):
+        raise Absent("not installed; only the zero engines need the `deepspeed` extra")
+    tried = subprocess.run([sys.executable, "-c", "import deepspeed"], capture_output=True, text=True)
+    if tried.returncode:
+        raise Failure(tried.stderr.strip().rpartition("\n")[2])
+    if not torch.cuda.is_available() and not shutil.which("c++"):
+        raise Failure("on a CPU it compiles an extension at first use, and there is no C++ compiler")
+    return f"{importlib.metadata.version('deepspeed')} imports"
+
+
+def _weights() -> str:
+    missing = []
+    for name in DEFAULT:
+        try:
+            for find in sources(name).values():
+                find(download=False)
+        except NotFetched:
+            missing.append(name)
+    if missing:
+        raise Absent(f"would be downloaded; for nodes with no network, run: facetrain fetch {' '.join(missing)}")
+    return f"{', '.join(DEFAULT)} need no network"
+
+
+def _data(location: str | None) -> str:
+    if not location:
+        raise Absent("not checked; give --data")
+    data, store = open_data(location)
+    index = FaceIndex(data, None)
+    Reader(index, store).read(index.starts[1:] - 1)
+    return f"{sum(data.splits.values()):,} faces; the index and each shard's last sample are whole"
+
+
+def doctor(data: str | None) -> None:
+    checks: dict[str, tuple[Callable[[], str], str]] = {
+        "torch": (_torch, "Install torch and torchvision together, from the same index."),
+        "CUDA": (_cuda, "Install a torch build for this driver's CUDA version, and check CUDA_VISIBLE_DEVICES."),
+        "NCCL": (_nccl, "Run again with NCCL_DEBUG=INFO, and set NCCL_SOCKET_IFNAME in slurm/site.sh."),
+        "DALI": (_dali, f"Install the `{dali_extra()}` extra in place of any other DALI, or use --loader cpu."),
+        "DeepSpeed": (_deepspeed, "Install g++ and reinstall the `deepspeed` extra, or use --engine ddp."),
+        "weights": (_weights, "Mend FACETRAIN_WEIGHTS, then run `facetrain fetch`."),
+        "data": (partial(_data, data), ""),
+    }
+    failed = []
+    for name, (check, remedy) in checks.items():
+        try:
+            verdict, detail = "ok", check()
+        except Absent as reason:
+            verdict, detail = "note", str(reason)
+        except Exception as error:  # Whatever goes wrong is the finding.
+            verdict, detail = "FAILED", f"{str(error).rstrip('.')}. {remedy}"
+            failed.append(name)
+        print(f"{name:10} {verdict:7} {detail}", flush=True)
+    if failed:
+        raise Failure(f"To mend: {', '.join(failed)}.")

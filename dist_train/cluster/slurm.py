@@ -1,0 +1,99 @@
+"""What the scripts in slurm/ run: `python -m dist_train.cluster.slurm train|evaluate|build FLAGS`.
+
+Each rank is a task of its own, with no launcher in between, since `accelerate launch` dies of SLURM's warning and
+gives its workers only seconds after SIGTERM.
+"""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+MAILBOX = "FACETRAIN_MAILBOX"  # Names a folder in which the job and its main rank leave each other empty files:
+STOP, SAVED, STOPPED = "stop", "saved", "stopped"
+GRACE_SECONDS = 240  # The scripts ask to be warned 300 s before the time limit.
+_AS_RANK = 'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID WORLD_SIZE=$SLURM_STEP_NUM_TASKS exec "$@"'
+
+
+def say(message: str) -> None:
+    print(f"[job {os.environ['SLURM_JOB_ID']}] {message}", file=sys.stderr, flush=True)
+
+
+def ask(*command: str) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def start_ranks(arguments: Sequence[str], mailbox: Path) -> "subprocess.Popen[bytes]":
+    """One rank for each GPU, unless sbatch was told how many tasks to run."""
+    env = os.environ
+    nodes = int(env["SLURM_JOB_NUM_NODES"])
+    tasks = int(env.get("SLURM_NTASKS") or nodes * int(env.get("SLURM_NTASKS_PER_NODE") or 0))
+    tasks = tasks or nodes * (int(env.get("SLURM_GPUS_ON_NODE") or 0) or 1)
+    local = -(-tasks // nodes)
+    cpus = min(int(group.partition("(")[0]) for group in env["SLURM_JOB_CPUS_PER_NODE"].split(","))
+    # A node's name need not resolve. This process is on the first node, so it can find a port that is free there.
+    first = ask("scontrol", "show", "hostnames", env["SLURM_JOB_NODELIST"]).split()[0]
+    address = re.findall(r"NodeAddr=(\S+)", ask("scontrol", "show", "node", first))[0]
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        port = probe.getsockname()[1]
+    shared = {"MASTER_ADDR": address, "MASTER_PORT": str(port), "LOCAL_WORLD_SIZE": str(local), MAILBOX: str(mailbox)}
+    shape = [f"--ntasks={tasks}", f"--ntasks-per-node={local}", f"--cpus-per-task={max(1, cpus // local)}"]
+    shape += ["--overcommit"] * (cpus < local)
+    say(f"{tasks} rank(s) on {nodes} node(s); this is start number {int(env.get('SLURM_RESTART_COUNT', 0)) + 1}.")
+    srun = ["srun", *shape, "--cpu-bind=none", "--kill-on-bad-exit=1", "--export=ALL", "bash", "-c", _AS_RANK, "rank"]
+    return subprocess.Popen([*srun, sys.executable, "-m", "dist_train", *arguments], env={**env, **shared})
+
+
+def run_ranks(arguments: Sequence[str]) -> int:
+    warned: list[float] = []
+    with tempfile.TemporaryDirectory(prefix="facetrain-job-") as folder:
+        mailbox = Path(folder)
+
+        def warn(*_: object) -> None:
+            warned.append(time.monotonic())
+            (mailbox / STOP).touch()
+
+        signal.signal(signal.SIGUSR1, warn)
+        signal.signal(signal.SIGTERM, warn)
+        ranks = start_ranks(arguments, mailbox)
+        while ranks.poll() is None:
+            time.sleep(0.1)
+            if warned and time.monotonic() - warned[0] > GRACE_SECONDS and (mailbox / SAVED).exists():
+                ranks.terminate()  # Caught in a long validation. It will be done again from the last checkpoint.
+                ranks.wait()
+        # Only a start that saved something is worth repeating, so a job that fails or is too short cannot loop.
+        interrupted = (mailbox / STOPPED).exists() or (warned and (mailbox / SAVED).exists())
+    job = os.environ["SLURM_JOB_ID"]
+    # A job that was cancelled, or that SLURM is already requeueing, is no longer RUNNING.
+    if ranks.returncode and interrupted and ask("squeue", "--noheader", "--jobs", job, "--format=%T") == "RUNNING":
+        say("Requeueing.")
+        ask("scontrol", "requeue", job)
+    return ranks.returncode if ranks.returncode >= 0 else 1
+
+
+def build_part(flags: Sequence[str]) -> int:
+    """One task of an array builds one part. Whichever finds that all are done merges them."""
+    from dist_train.cli import main, parser
+    from shards.build.spool import Part
+
+    task, first, step, count = (
+        int(os.environ.get(f"SLURM_ARRAY_TASK_{name}", 1)) for name in ("ID", "MIN", "STEP", "COUNT")
+    )
+    command = ["shards", "build", *flags, "--part", f"{(task - first) // step}/{count}"]
+    asked = parser().parse_args(command)
+    status = main(command)
+    if not status and sum(bool(part.note("done")) for part in Part.all_in(asked.out)) == count:
+        limits = ["--workers", str(asked.workers), "--max-rejected", str(asked.max_rejected)]
+        status = main(["shards", "merge", str(asked.out), *limits])
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(build_part(sys.argv[2:]) if sys.argv[1] == "build" else run_ranks(sys.argv[1:]))

@@ -1,0 +1,97 @@
+"""The DeepSpeed engine. ZeRO spreads the state over the ranks; checkpoints still hold it whole, by parameter name."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import deepspeed
+import torch
+from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state, safe_set_full_optimizer_state
+
+from dist_train.config import TrainSettings
+from dist_train.data.feed import Batch
+from dist_train.models.classifier import Classifier
+from dist_train.models.tensors import Tensors
+from dist_train.ranks import Ranks
+from dist_train.training.engine import Engine, State
+from shards.errors import InputError
+
+
+class ZeroEngine(Engine):
+    def __init__(
+        self, model: Classifier, settings: TrainSettings, ranks: Ranks, state: State | None, zero: dict[str, Any]
+    ) -> None:
+        """`zero` is the `zero_optimization` part of a DeepSpeed configuration. The settings decide all the rest."""
+        super().__init__(model, settings, ranks)
+        if self.precision == "fp16":
+            raise InputError("With DeepSpeed, use --precision bf16 or fp32. fp16 works with --engine ddp.")
+        if state:
+            model.network.load_state_dict(state.weights)
+        self._replica = copy.deepcopy(model).eval()  # ZeRO-3's own model hangs unless every rank runs it in step.
+        self.optimizer = self.make_optimizer()
+        config = {
+            "zero_optimization": zero,
+            "train_micro_batch_size_per_gpu": 1,  # Used only for its speed log.
+            "gradient_accumulation_steps": settings.accumulation,
+            "gradient_clipping": settings.clip_norm or 0.0,
+            # Weights, gradients and BatchNorm stay fp32, as under DDP. DeepSpeed's `bf16` would cast the weights.
+            "torch_autocast": {
+                "enabled": self.precision == "bf16",
+                "dtype": "bfloat16",
+                "lower_precision_safe_modules": [],
+            },
+            "zero_allow_untested_optimizer": True,
+            "zero_force_ds_cpu_optimizer": False,  # Its CPUAdam would replace the recipe's optimizer.
+            "steps_per_print": 10**15,
+        }
+        # ZeRO flattens weights in their plain order, so only the activations are channels-last here.
+        self._engine = deepspeed.initialize(model=model.to(ranks.device), optimizer=self.optimizer, config=config)[0]
+        if state:
+            self._restore(state)
+
+    def learn(self, images: torch.Tensor, labels: torch.Tensor, *, last: bool) -> torch.Tensor:
+        loss = self.loss(self._engine(images), labels)
+        self._engine.backward(loss, scale_wrt_gas=False)
+        self._engine.step()  # It counts the passes, and updates after the last.
+        return loss.detach()
+
+    @contextmanager
+    def evaluating(self) -> Iterator[Classifier]:
+        self._replica.network.load_state_dict(self._weights())
+        with torch.autocast(self.ranks.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+            yield self._replica.on(self.ranks.device)
+        self._replica.cpu()
+
+    def _weights(self) -> Tensors:
+        self.share_statistics()
+        network = self.model.network
+        whole = {name: safe_get_full_fp32_param(parameter).cpu() for name, parameter in network.named_parameters()}
+        return {name: whole.get(name, value).cpu() for name, value in network.state_dict().items()}
+
+    def state(self) -> State:
+        own: dict[str, Any] = next(iter(self.optimizer.state.values()), {})  # That of this rank's flat share.
+        optimizer = {}
+        for name, parameter in self.model.network.named_parameters():
+            for key in sorted(own):
+                value = own[key].clone() if key == "step" else safe_get_full_optimizer_state(parameter, key)
+                if self.ranks.is_main:
+                    optimizer[f"{name}/{key}"] = value.cpu()
+        return State(self._weights(), optimizer, {})
+
+    def _restore(self, state: State) -> None:
+        """The optimizer has no state to overwrite until it has stepped, so it first takes a step of length zero."""
+        count, size, device = 2 * self.settings.accumulation, self.settings.image_size, self.ranks.device
+        images = torch.randint(256, (count, size, size, 3), dtype=torch.uint8, device=device).permute(0, 3, 1, 2)
+        labels = torch.zeros(count, dtype=torch.int64, device=device)
+        self.step(Batch(images, labels, labels), 0, 0.0)
+        for name, buffer in self.model.network.named_buffers():
+            buffer.copy_(state.weights.get(name, buffer))
+        parameters = dict(self.model.network.named_parameters())
+        for full_name, value in sorted(state.optimizer.items()):
+            name, _, key = full_name.rpartition("/")
+            if key == "step":
+                for own in self.optimizer.state.values():
+                    own[key].copy_(value)
+            else:
+                safe_set_full_optimizer_state(parameters[name], value.to(device), key)

@@ -1,0 +1,168 @@
+"""The scripts of slurm/ on a real two-node cluster."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import ENV, ROOT, TINY, cli, contents, losses, read_json
+from tools import local_slurm
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
+STEPS = 400
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.env = {**os.environ, **ENV, **local_slurm.environment(folder)}
+
+    def __call__(self, *command, **env):
+        done = subprocess.run(list(map(str, command)), env=self.env | env, cwd="/", text=True, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+
+class Job:
+    def __init__(self, cluster, log, options, script, *arguments, **env):
+        self.cluster, self.log = cluster, log
+        self.id = cluster("sbatch", "--parsable", "--output", log, *options, script, *arguments, **env)
+
+    @property
+    def output(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    def states(self):
+        return set(re.findall(r"JobState=(\w+)", self.cluster("scontrol", "show", "job", self.id)))
+
+    def until(self, condition, seconds=240):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline, self.output
+            time.sleep(0.1)
+
+    def trains(self, starts=1):
+        """Wait until the job, in its start number `starts`, has logged a few steps."""
+
+        def logged():
+            parts = self.output.split("Training timm")
+            assert self.states() <= {"PENDING", "RUNNING", "COMPLETING", "PREEMPTED", "REQUEUED"}, self.output
+            return len(parts) > starts and parts[starts].count("images/s") >= 8
+
+        self.until(logged)
+
+    def ends(self, state):
+        self.until(lambda: self.states() <= {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"})
+        assert self.states() == {state}, self.output
+        return self.output
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    if not local_slurm.installed():
+        pytest.skip("needs Debian's slurmctld, slurmd, slurm-client and munge")
+    with tempfile.TemporaryDirectory(prefix="slurm") as folder:  # Socket paths must be short.
+        local_slurm.start(Path(folder))
+        yield Cluster(Path(folder))
+        local_slurm.stop(Path(folder))
+
+
+@pytest.fixture(scope="module")
+def submit(cluster, shard_set):
+    def train(folder, *more, nodes=2):
+        flags = ["--data", shard_set, "--out", folder / "my run", *TINY, "--backbone", "timm/test_resnet"]
+        flags += ["--dropout", 0.3, "--epochs", 1000, "--max-steps", STEPS, "--log-steps", 1, *more]
+        options = ["--nodes", nodes, "--cpus-per-task", 1, "--time", 60]
+        return Job(cluster, folder / "job.log", options, ROOT / "slurm/train.sbatch", *flags)
+
+    return train
+
+
+@pytest.fixture(scope="module")
+def unbroken(submit, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    said = submit(folder).ends("COMPLETED")
+    assert "2 rank(s) on 2 node(s)" in said and "with 2 process(es)" in said and "Requeueing" not in said
+    return folder / "my run"
+
+
+def assert_same_run(run, unbroken):
+    assert losses(run) == losses(unbroken)
+    for part in (f"checkpoints/step-{STEPS:09}", "model"):
+        assert contents(run / part) == contents(unbroken / part)
+
+
+def test_a_warned_job_saves_requeues_itself_and_ends_as_an_unbroken_one(cluster, submit, unbroken, tmp_path):
+    job = submit(tmp_path)
+    job.trains()
+    cluster("scancel", "--batch", "--signal", "USR1", job.id)
+    said = job.ends("COMPLETED")
+    step = re.search(r"Stopped and saved at step (\d+)", said)[1]
+    assert said.count("Requeueing") == 1 and "start number 1" in said and f"Resuming after step {step}." in said
+    assert_same_run(tmp_path / "my run", unbroken)
+
+
+def test_so_does_a_job_that_is_requeued_by_hand_and_then_preempted(cluster, submit, unbroken, tmp_path):
+    job = submit(tmp_path)
+    job.trains()
+    cluster("scontrol", "requeue", job.id)
+    job.trains(starts=2)
+    cluster("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
+    said = job.ends("COMPLETED")
+    assert said.count("Stopped and saved") == 2 and "start number 3" in said
+    assert_same_run(tmp_path / "my run", unbroken)
+
+
+def test_a_killed_rank_fails_the_job_and_a_resubmission_carries_on(submit, unbroken, tmp_path):
+    job = submit(tmp_path)
+    job.trains()
+    job.until(lambda: any(tmp_path.glob("my run/checkpoints/step-*")))
+    ranks = [
+        found for found in psutil.process_iter(["cmdline"]) if str(tmp_path / "my run") in (found.info["cmdline"] or ())
+    ]
+    next(found for found in ranks if found.environ().get("RANK") == "1").kill()
+    assert "Requeueing" not in job.ends("FAILED")
+    assert "Resuming after step" in submit(tmp_path).ends("COMPLETED")
+    assert_same_run(tmp_path / "my run", unbroken)
+
+
+def test_a_cancelled_job_saves_and_stays_cancelled_while_another_runs_deepspeed_beside_it(cluster, submit, tmp_path):
+    for name in ("one", "other"):
+        (tmp_path / name).mkdir()
+    job = submit(tmp_path / "one", "--max-steps", 100_000)
+    other = submit(tmp_path / "other", "--max-steps", 5, "--engine", "zero2")
+    assert "under DeepSpeed ZeRO-2" in other.ends("COMPLETED")
+    job.trains()
+    cluster("scancel", job.id)
+    said = job.ends("CANCELLED")
+    assert "Stopped and saved" in said and "Requeueing" not in said
+
+
+def test_a_failing_job_does_not_loop_even_if_it_was_warned(cluster, submit, tmp_path):
+    job = submit(tmp_path, "--label", "absent", nodes=1)
+    job.until(lambda: "start number 1" in job.output)
+    cluster("scancel", "--batch", "--signal", "USR1", job.id)
+    said = job.ends("FAILED")
+    assert "There is no label" in said and "start number 2" not in said
+
+
+def test_evaluation_runs_on_two_nodes_from_copied_scripts_with_their_site_file(cluster, run, shard_set, tmp_path):
+    cli("init", tmp_path / "my site")
+    with (tmp_path / "my site/slurm/site.sh").open("a") as site:
+        site.write("echo the site file was read\n")
+    flags = [run, "--data", shard_set, "--out", tmp_path / "scores"]
+    job = Job(cluster, tmp_path / "log", ["--nodes", 2], tmp_path / "my site/slurm/evaluate.sbatch", *flags)
+    assert "the site file was read" in job.ends("COMPLETED")
+    assert read_json(tmp_path / "scores/metrics.json") == read_json(run / "test/metrics.json")
+
+
+def test_an_array_builds_the_shards_of_one_machine(cluster, drawn, shard_set, tmp_path):
+    photos = shutil.copytree(drawn, tmp_path / "my photos")
+    flags = [photos, "--format", "csv", "--detector", "boxes", "--shard-size", 40, "--out", tmp_path / "set"]
+    Job(cluster, tmp_path / "log", ["--array", "1-3"], ROOT / "slurm/build_shards.sbatch", *flags).ends("COMPLETED")
+    assert contents(tmp_path / "set") == contents(shard_set)

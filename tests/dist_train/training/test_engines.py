@@ -1,0 +1,131 @@
+"""DeepSpeed against DDP, and runs that change engine or size on the way."""
+
+import json
+
+import pytest
+import torch
+
+from dist_train.config import resolve
+from dist_train.models import backbones
+from dist_train.training.engine import needs_sync_batchnorm
+from shards.errors import InputError
+from tests.support import TINY, Program, cli, contents, largest_gap, last_weights, launcher, losses, metric_lines
+
+# SGD shows a wrong gradient scale, which Adam hides. Its gradients here are longer than DeepSpeed's default clip.
+RECIPES = {
+    "adam": ["--optimizer", "adam", "--weight-decay", 0.01],
+    "sgd": ["--optimizer", "sgd", "--lr", 0.02, "--weight-decay", 0.01, "--warmup-epochs", 1],
+    "clipped": ["--optimizer", "sgd", "--lr", 0.05, "--clip-norm", 0.2, "--accumulation", 3],
+}
+
+
+@pytest.fixture(scope="module")
+def ddp(shard_set, tmp_path_factory):
+    """Twenty steps in one process, which test_ranks.py shows to match DDP on several."""
+    folder = tmp_path_factory.mktemp("ddp")
+    for name, flags in RECIPES.items():
+        how = [*TINY, *flags, "--accumulation", 1, "--max-steps", 20, "--log-steps", 1]
+        cli("train", "--data", shard_set, "--out", folder / name, *how)
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("config", "recipe"),
+    [(config, recipe) for config in ("zero1", "zero2", "zero2_offload", "zero3") for recipe in ("adam", "sgd")]
+    + [("cpu", "clipped"), ("zero2_offload", "clipped"), ("zero3", "clipped")],
+)
+def test_each_engine_on_two_ranks_reaches_the_same_weights(shard_set, ddp, tmp_path, config, recipe):
+    flags = ["--data", shard_set, "--out", tmp_path, *TINY, *RECIPES[recipe], "--max-steps", 20]
+    said = Program([*launcher(2, config), *flags]).finish()
+    engine = "DDP." if config == "cpu" else f"DeepSpeed ZeRO-{config[4]}{' with offload' * ('offload' in config)}."
+    assert f"under {engine}" in said
+    assert largest_gap(last_weights(tmp_path), last_weights(ddp / recipe)) < 1e-5
+    assert largest_gap(last_weights(tmp_path, "optimizer"), last_weights(ddp / recipe, "optimizer")) < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "legs"),
+    [
+        ("adam", [(2, "cpu"), (1, "cpu"), (4, "cpu")]),
+        ("adam", [(2, "zero2"), (1, "cpu"), (2, "zero3")]),
+        ("sgd", [(1, "cpu"), (2, "zero1"), (1, "cpu")]),
+    ],
+    ids=["2-1-4 ranks", "zero2-ddp-zero3", "ddp-zero1-ddp"],
+)
+def test_a_run_carries_on_with_other_ranks_and_engines(shard_set, ddp, tmp_path, recipe, legs):
+    flags = ["--data", shard_set, "--out", tmp_path, *TINY, *RECIPES[recipe], "--log-steps", 1]
+    for (ranks, config), steps in zip(legs, (7, 13, 20), strict=True):
+        Program([*launcher(ranks, config), *flags, "--max-steps", steps]).finish()
+    steps, found = zip(*losses(tmp_path), strict=True)
+    assert steps == tuple(range(1, 21))
+    # Any other sample, augmentation or optimizer state would move a step's loss by far more than this.
+    assert found == pytest.approx([loss for _, loss in losses(ddp / recipe)], abs=1e-5)
+    assert largest_gap(last_weights(tmp_path), last_weights(ddp / recipe)) < 1e-5
+
+
+@pytest.mark.slow
+def test_zero_resumes_bit_for_bit_and_treats_batchnorm_and_bf16_as_ddp_does(shard_set, tmp_path):
+    flags = ["--data", shard_set, *TINY, "--backbone", "timm/test_resnet", "--dropout", 0.2, "--precision", "bf16"]
+    flags += ["--optimizer", "sgd", "--lr", 0.01]
+    for config, name, steps in [
+        ("cpu", "ddp", 8),
+        ("zero2", "whole", 8),
+        ("zero2", "broken", 3),
+        ("zero2", "broken", 8),
+    ]:
+        Program([*launcher(2, config), *flags, "--out", tmp_path / name, "--max-steps", steps]).finish()
+    last = "checkpoints/step-000000008"
+    assert contents(tmp_path / "broken" / last) == contents(tmp_path / "whole" / last)
+    assert largest_gap(last_weights(tmp_path / "whole"), last_weights(tmp_path / "ddp")) < 2e-3
+    assert {value.dtype for value in last_weights(tmp_path / "whole").values()} == {torch.float32, torch.int64}
+
+
+@pytest.mark.slow
+def test_a_deepspeed_file_cannot_overrule_the_recipe(shard_set, tmp_path):
+    (tmp_path / "ds.json").write_text(json.dumps({"zero_optimization": {"stage": 2}, "gradient_clipping": 1.0}))
+    how = ["--use_deepspeed", "--deepspeed_config_file", tmp_path / "ds.json", "--num_processes", 1]
+    command = [
+        "accelerate",
+        "launch",
+        *how,
+        "dist_train/main.py",
+        "--data",
+        shard_set,
+        "--out",
+        tmp_path / "run",
+        *TINY,
+    ]
+    assert "sets gradient_clipping" in Program(command).finish(status=1)
+
+
+def test_accumulation_leaves_the_step_as_it_is(shard_set, ddp, tmp_path):
+    cli("train", "--data", shard_set, "--out", tmp_path, *TINY, *RECIPES["clipped"], "--max-steps", 20)
+    assert largest_gap(last_weights(tmp_path), last_weights(ddp / "clipped")) < 1e-5
+
+
+def test_the_rate_warms_up_linearly(ddp):
+    rates = [line["lr"] for line in metric_lines(ddp / "sgd") if "lr" in line]
+    length = rates.index(0.02) + 1
+    assert length > 5 and rates[:length] == pytest.approx([0.02 * step / length for step in range(1, length + 1)])
+
+
+def test_small_shares_pool_batchnorm_on_cuda_and_are_refused_on_the_cpu():
+    def needs(ranks, device, **flags):
+        return needs_sync_batchnorm(resolve({"data": "", "out": "", **flags}), ranks, device, has_batchnorm=True)
+
+    assert [needs(ranks, "cuda") for ranks in (1, 8, 16, 64)] == [False, False, True, True]
+    assert not needs(16, "cpu") and not needs(64, "cuda", recipe="large-batch")
+    with pytest.raises(InputError, match=r"--batch-size 128 or more, or keep ranks × --accumulation at 16 or less"):
+        needs(32, "cpu")
+    with pytest.raises(InputError, match="cannot be cut"):
+        needs(2, "cuda", accumulation=33)
+
+
+def test_synchronising_batchnorm_keeps_the_function_and_the_names():
+    model, images = backbones.create("mobilenetv2_100", 4, 32).eval(), torch.randint(256, (2, 3, 32, 32))
+    names, before = list(model.state_dict()), model(images)
+    model.synchronise_batchnorm()
+    assert sum(isinstance(layer, torch.nn.SyncBatchNorm) for layer in model.modules()) == 52
+    assert list(model.state_dict()) == names and torch.equal(model.eval()(images), before)
