@@ -4,6 +4,7 @@ import argparse
 import errno
 import json
 import logging
+import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -172,4 +173,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(argv: Sequence[str] | None = None) -> NoReturn:
-    sys.exit(main(argv))
+    status = main(argv)
+    if "RANK" in os.environ:
+        # DeepSpeed keeps the process group alive, and its threads can abort a finished job as Python shuts down.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -1,5 +1,7 @@
 """Choices that depend on the machine."""
 
+import os
+
 import torch
 from torch import nn
 
@@ -8,6 +10,8 @@ from shards.workers import keep_freed_memory
 
 
 def precision_for(wanted: str, model: nn.Module, device: torch.device) -> str:
+    if wanted == "auto" and (launched := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
+        wanted = launched
     if device.type == "cuda":
         major = torch.cuda.get_device_capability(device)[0]
         if wanted == "bf16" and major < 8:

@@ -14,7 +14,7 @@ from torch import distributed
 from dist_train.hardware import tune
 from shards.errors import Failure, InputError
 from shards.progress import log
-from shards.workers import cores
+from shards.workers import cores_of_rank
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Ranks:
         self.count: int = state.num_processes
         self.device: torch.device = state.device
         self.is_main = self.rank == 0
-        self.cores = max(1, cores() // local)
+        self.cores = cores_of_rank()
         if self.count != expected:
             raise InputError(
                 f"WORLD_SIZE is {expected}, but {self.count} process(es) joined this job. "

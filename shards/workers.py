@@ -25,6 +25,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def cores_of_rank() -> int:
+    """This process's share of those, where several ranks run on the machine."""
+    share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, min(share, int(os.environ.get("SLURM_CPUS_PER_TASK", share))))
+
+
 def keep_freed_memory() -> None:
     """By default glibc hands large buffers back to the system, and up to half of our time goes on faulting them in."""
     if platform.libc_ver()[0] == "glibc":

@@ -106,7 +106,7 @@ class Program:
 
     def finish(self, status=0, seconds=300):
         self.until(lambda: self.process.poll() is not None, seconds)
-        assert self.process.returncode == status, self.output
+        assert self.process.returncode == status, self.output[-6000:]
         return self.output
 
 

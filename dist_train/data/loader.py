@@ -1,6 +1,5 @@
 """`FaceLoader`: the trainer's loader, and the one for people with their own training loop."""
 
-import os
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from dist_train.data.reader import open_data
 from dist_train.data.sampler import Sampler
 from dist_train.data.splits import Splits
 from shards.errors import InputError, unknown
-from shards.workers import cores
+from shards.workers import cores_of_rank
 
 
 class FaceLoader:
@@ -88,7 +87,7 @@ class FaceLoader:
             batch_size=-(-batch_size // world_size),
             loader=loader,
             device=torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")),
-            workers=workers or max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))),
+            workers=workers or cores_of_rank(),
         )
         self.epoch = 0
         self._augmentation, self._seed = AUGMENTATIONS[augment], seed

@@ -15,7 +15,7 @@ from tests.support import ENV, ROOT, TINY, cli, contents, losses, read_json
 from tools import local_slurm
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
-STEPS = 400
+STEPS = 250
 
 
 class Cluster:

@@ -67,19 +67,23 @@ def test_a_run_carries_on_with_other_ranks_and_engines(shard_set, ddp, tmp_path,
 
 @pytest.mark.slow
 def test_zero_resumes_bit_for_bit_and_treats_batchnorm_and_bf16_as_ddp_does(shard_set, tmp_path):
-    flags = ["--data", shard_set, *TINY, "--backbone", "timm/test_resnet", "--dropout", 0.2, "--precision", "bf16"]
-    flags += ["--optimizer", "sgd", "--lr", 0.01]
-    for config, name, steps in [
-        ("cpu", "ddp", 8),
-        ("zero2", "whole", 8),
-        ("zero2", "broken", 3),
-        ("zero2", "broken", 8),
-    ]:
-        Program([*launcher(2, config), *flags, "--out", tmp_path / name, "--max-steps", steps]).finish()
-    last = "checkpoints/step-000000008"
-    assert contents(tmp_path / "broken" / last) == contents(tmp_path / "whole" / last)
-    assert largest_gap(last_weights(tmp_path / "whole"), last_weights(tmp_path / "ddp")) < 2e-3
-    assert {value.dtype for value in last_weights(tmp_path / "whole").values()} == {torch.float32, torch.int64}
+    flags = ["--data", shard_set, *TINY, "--backbone", "timm/test_resnet", "--dropout", 0.2]
+    flags += ["--optimizer", "sgd", "--lr", 0.01, "--log-steps", 1]
+
+    def train(config, name, steps, *more):
+        Program([*launcher(2, config), *flags, "--out", tmp_path / name, "--max-steps", steps, *more]).finish()
+        return last_weights(tmp_path / name)
+
+    whole = train("zero2", "whole", 6)
+    assert largest_gap(whole, train("cpu", "ddp", 6)) < 1e-4
+    train("zero2", "broken", 3)
+    train("zero2", "broken", 6)
+    assert contents(tmp_path / "broken/checkpoints/step-000000006") == contents(
+        tmp_path / "whole/checkpoints/step-000000006"
+    )
+    mixed = train("zero2", "mixed", 6, "--precision", "bf16")
+    assert 1e-4 < largest_gap(mixed, whole) < 0.05
+    assert any((value != value.bfloat16()).any() for name, value in mixed.items() if name.endswith("weight"))
 
 
 @pytest.mark.slow
