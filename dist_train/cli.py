@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import json
 import logging
 import os
@@ -173,6 +174,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(argv: Sequence[str] | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A batch job's locale may know only ASCII.
     status = main(argv)
     if "RANK" in os.environ:
         # DeepSpeed keeps the process group alive, and its threads can abort a finished job as Python shuts down.

@@ -99,7 +99,7 @@ def resolve(flags: Mapping[str, Any]) -> TrainSettings:
 
 def _recipe(name: str, above: tuple[Path, ...]) -> dict[str, Any]:
     """A recipe's settings, on top of those of its `base`."""
-    path = recipes().get(name) or (above[-1].parent if above else Path()) / name
+    path = recipes().get(name.lower()) or (above[-1].parent if above else Path()) / name
     if not path.is_file():
         raise unknown("recipe or file", name, recipes())
     if path.resolve() in above:

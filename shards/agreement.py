@@ -90,11 +90,13 @@ def _read_table(path: Path) -> Votes:
         raise table.error(f"any of {', '.join(others)} could be the label; call one column `label`")
     column, votes = "label" if "label" in others else others[0], dict[str, str]()
     for row in table:
-        item, label = row["id"].lower(), fold(tidy(row[column])).replace("_", " ")
+        item, label = tidy(row["id"]).lower(), fold(tidy(row[column])).replace("_", " ")
         if label and not item:
             raise table.error("the id is empty")
         if label and votes.setdefault(item, label) != label:
             raise table.error(f"{item} is listed again, with another label")
+    if not votes:
+        raise InputError(f"{path} has nothing in its column {column!r}.")
     return votes
 
 

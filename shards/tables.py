@@ -84,6 +84,7 @@ class Table:
     def __iter__(self) -> Iterator[dict[str, str]]:
         header_line, width = self.line, len(self.columns)
         reader = csv.reader(self._text, delimiter=self._separator, skipinitialspace=True)
+        empty = True
         for cells in self._checked(reader):
             first_line, self.line = self.line + 1, header_line + reader.line_num
             cells = [cell.strip() for cell in cells]
@@ -94,7 +95,10 @@ class Table:
                 raise self.error("a quote opens here and swallows the rows below; close or remove it")
             if self._header and any(cells[width:]):
                 raise self.error(f"{len(cells)} cells under {width} columns; quote values that hold the separator")
+            empty = False
             yield dict(zip(self.columns, cells + [""] * width, strict=False))
+        if empty:
+            raise self.error("there are no rows under the header")
 
     def _checked(self, reader: Iterator[list[str]]) -> Iterator[list[str]]:
         try:

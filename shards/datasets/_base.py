@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -162,6 +163,9 @@ def choice(table: Table, row: Mapping[str, str], column: str, meanings: Mapping[
 def box_in(table: Table, cells: Sequence[str]) -> tuple[int, int, int, int] | None:
     if not any(cells):
         return None
+    odd = [cell for cell in cells if not cell.lstrip("-").isdecimal()]
+    if odd and all(re.fullmatch(r"[1-9][.,]\d{3}", cell) for cell in odd):
+        raise table.error(f"{odd[0]} in the box could be thousands or a fraction; write it with no separator")
     try:
         x, y, w, h = (round(float(cell.replace(",", "."))) for cell in cells)
         if max(map(abs, (x, y, w, h))) < 10**6:

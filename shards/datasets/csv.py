@@ -10,7 +10,7 @@ from shards.sources import clean_name
 from shards.tables import Table, fold, tidy
 
 NOT_LABELS = {"", "file", "split", "identity", *"xywh"}
-UNKNOWN = {"", "n/a", "#n/a", "nan", "null"}
+UNKNOWN = {"", "n/a", "nan", "null", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
 
 
 class Reader(ListedDataset):
@@ -34,7 +34,7 @@ class Reader(ListedDataset):
         names = [name for name in names if not keep or name in map(fold, keep)]
         for row in table:
             if not row["file"]:
-                raise table.error("the file is empty")
+                raise table.error("the file's name is empty")
             split = sys.intern(row.get("split", "all").lower())
             labels = {name: None if row[name].lower() in UNKNOWN else tidy(row[name]) for name in names}
             identity = None if row.get("identity", "").lower() in UNKNOWN else sys.intern(tidy(row["identity"]).lower())
