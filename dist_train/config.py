@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from shards.errors import InputError, unknown, without_secrets
 from shards.options import Options, checked
@@ -24,6 +24,13 @@ class DataSettings(Options):
     cache_gb: float | None = Field(None, ge=0, description="the cache's cap (default: half of the free space)")
     loader: Literal["auto", "dali", "cpu"] = Field("auto", description="`auto` is DALI on CUDA, else the CPU loader")
     workers: int | None = Field(None, ge=1, description="loader threads on each rank (default: its share of the cores)")
+
+    @field_validator("out", "cache", check_fields=False)
+    @classmethod
+    def _on_disk(cls, folder: str | None) -> str | None:
+        if folder and "://" in folder:
+            raise ValueError("it must be a folder; only --data may be a URL")
+        return folder
 
     def public(self) -> dict[str, Any]:
         """The settings as they may be written down, with no password that a URL holds."""
@@ -56,7 +63,7 @@ class TrainSettings(DataSettings):
     lr: float = Field(5e-4, gt=0, description="the learning rate at the start")
     lr_decay: float = Field(0.5, gt=0, le=1, description="what the learning rate is multiplied by at each decay")
     lr_decay_epochs: int = Field(6, ge=1, description="epochs between decays")
-    warmup_epochs: float = Field(0, ge=0, description="epochs over which the learning rate first climbs from zero")
+    warmup_steps: int | None = Field(None, ge=0, description="steps to climb to that rate (default: 0; vgg16: 200)")
     clip_norm: float | None = Field(None, gt=0, description="scale each step's gradient down to this length")
     weight_decay: float = Field(5e-5, ge=0, description="an L2 penalty; decoupled under adamw")
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum")

@@ -8,7 +8,7 @@ from typing import Any
 
 from shards.errors import InputError
 from shards.subjects import read_subjects
-from shards.tables import Table, fold, tidy, write_csv
+from shards.tables import Table, cell_value, fold, write_csv
 
 Votes = Mapping[str, str]  # item, label
 OUTCOMES = ("unanimous", "majority", "tied", "single")
@@ -90,7 +90,8 @@ def _read_table(path: Path) -> Votes:
         raise table.error(f"any of {', '.join(others)} could be the label; call one column `label`")
     column, votes = "label" if "label" in others else others[0], dict[str, str]()
     for row in table:
-        item, label = tidy(row["id"]).lower(), fold(tidy(row[column])).replace("_", " ")
+        item, label = (fold(cell_value(row[name]) or "") for name in ("id", column))
+        label = label.replace("_", " ")
         if label and not item:
             raise table.error("the id is empty")
         if label and votes.setdefault(item, label) != label:

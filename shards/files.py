@@ -29,6 +29,7 @@ def sync(path: Path) -> None:
 @contextmanager
 def atomic(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path (in `scratch`, else beside `path`) that becomes `path` once it is whole."""
+    os.stat(path.parent)  # If it is missing, the error should name it, and not our temporary file.
     temporary = (scratch or path.parent) / f".{path.name}.{os.getpid()}{PARTIAL}"
     try:
         yield temporary

@@ -89,6 +89,8 @@ class Photo:
     def _decode_any(self) -> Pixels:
         with _reading(self.data):
             image = ImageOps.exif_transpose(self._image)
+            if image.mode == "F" or (image.mode == "I" and self._image.format == "TIFF"):
+                raise Rejected("not an image: 32-bit values have no agreed range")
             if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey to white.
                 image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
             if image.has_transparency_data:

@@ -15,7 +15,7 @@ class BuildSettings(Options):
     main_label: str | None = Field(None, description="the label in .cls files, which shards are grouped by")
     keep_labels: list[str] = Field([], description="keep only these labels (default: all)")
     detector: Literal["yunet", "res10", "boxes", "none"] | None = Field(
-        None, description="`boxes` takes the dataset's own; `none` is for face crops (default: yunet; adience: none)"
+        None, description="`boxes` takes the dataset's own; `none` is for face crops (default: yunet, for most formats)"
     )
     face: Literal["central", "confident"] = Field(
         "central", description="which of several faces to keep; `confident` is the VMER paper's rule"

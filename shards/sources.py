@@ -26,12 +26,13 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOF
 
 @dataclass(slots=True)
 class Member:
-    name: str  # Relative to its source, with forward slashes.
+    name: str  # With forward slashes: `inner`, after its source's title where that is needed.
     root: str  # The folder or archive that holds it.
     size: int
     content: str | bytes | Callable[[], bytes]  # A path, or a function that works until the next member is listed.
     position: float  # Roughly how much of all the sources lies before it.
     fault: str | None = None
+    inner: str = ""  # Relative to its source.
 
     def portable(self) -> str | bytes:
         """A path or the bytes: something that another process can use later."""
@@ -53,31 +54,43 @@ def clean_name(name: str) -> str:
 
 def members(sources: Sequence[Path], skip: Path, *, tars: bool = False) -> Iterator[Member]:
     """Every file of the sources, clutter and the folder `skip` aside. With `tars`, a folder stands for its archives."""
-    listings: list[tuple[str, Iterator[Member]]] = []
-    for root in map(os.path.abspath, sources):
-        title = clean_name(ARCHIVE.sub("", os.path.basename(root)))
-        if not os.path.isdir(root):
-            listings.append((title, _archive(root)))
-            continue
-        listing = _folder(root, root, "", 0.0, 1.0, (os.path.realpath(skip),))
-        if not tars:
-            listings.append((title, listing))
-            continue
-        above = f"{title}/" if len(sources) > 1 or SPLIT.fullmatch(title) else ""
-        for tar in (member for member in listing if ARCHIVE.search(member.name) and not _CLUTTER.search(member.name)):
-            listings.append((above + ARCHIVE.sub("", tar.name), _archive(str(tar.content))))
-    for number, (title, listing) in enumerate(listings):
-        for member in listing:
+    roots = list(map(os.path.abspath, sources))
+    above = (os.path.realpath(skip),)
+    if tars:
+        roots = [archive for root in roots for archive in _archives_in(root, above)]
+    for number, (root, title) in enumerate(zip(roots, _titles(roots, with_split=tars), strict=True)):
+        # Files of several sources must not be confused, and `train/` given by itself keeps its name.
+        titled = tars or len(roots) > 1 or SPLIT.fullmatch(title)
+        for member in _folder(root, root, "", 0.0, 1.0, above) if os.path.isdir(root) else _archive(root):
             if _CLUTTER.search(member.name):
                 continue
-            # `train/` given by itself keeps its name, as do sources whose files could otherwise be confused.
-            top = member.name.partition("/")[0]
-            if tars or (top != title and not SPLIT.fullmatch(top) and (len(sources) > 1 or SPLIT.fullmatch(title))):
+            member.inner = member.name
+            if titled and not member.name.startswith(f"{title}/"):
                 member.name = f"{title}/{member.name}"
             if member.size > MAX_FILE_BYTES:
                 member.fault = f"too large: over {MAX_FILE_BYTES >> 20} MiB"
-            member.position = (number + member.position) / len(listings)
+            member.position = (number + member.position) / len(roots)
             yield member
+
+
+def title_of(path: str) -> str:
+    return clean_name(ARCHIVE.sub("", os.path.basename(path)))
+
+
+def _titles(roots: Sequence[str], *, with_split: bool) -> list[str]:
+    """The shortest ends of the sources' paths that tell them apart; `with_split`, also a parent called `train`."""
+    paths = [[*clean_name(os.path.dirname(root)).split("/"), title_of(root)] for root in roots]
+    depth = 2 if with_split and any(SPLIT.fullmatch(path[-2]) for path in paths) else 1
+    while len({tuple(path[-depth:]) for path in paths}) < len(set(map(tuple, paths))):
+        depth += 1
+    return ["/".join(path[-depth:]) for path in paths]
+
+
+def _archives_in(root: str, above: tuple[str, ...]) -> list[str]:
+    if not os.path.isdir(root):
+        return [root]
+    found = _folder(root, root, "", 0.0, 1.0, above)
+    return [str(member.content) for member in found if ARCHIVE.search(member.name) and not _CLUTTER.search(member.name)]
 
 
 def _folder(root: str, path: str, prefix: str, start: float, span: float, above: tuple[str, ...]) -> Iterator[Member]:

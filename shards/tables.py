@@ -14,6 +14,7 @@ from shards.files import atomic
 MAX_BYTES = 2 << 30
 HEADER_WITHIN = 50  # lines
 SEPARATORS = ",;\t|"
+_MISSING = {"", "n/a", "nan", "null", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
 _MONTHS = {
     "feb": 2,
     "mar": 3,
@@ -30,14 +31,12 @@ _MONTHS = {
 
 
 def read_text(path: Path) -> str:
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 30} GiB, the limit for a label file.")
-    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=2).best()
-    if text is None:
-        raise InputError(f"{path} is not a text file. Save it as CSV UTF-8.")
-    return unicodedata.normalize("NFC", str(text))
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return unicodedata.normalize("NFC", text or "")
 
 
 def fold(text: str) -> str:
@@ -45,9 +44,11 @@ def fold(text: str) -> str:
     return re.sub(r"[\s_]+", "_", text.strip().casefold())
 
 
-def tidy(value: str) -> str:
-    """Without doubled spaces, or the `.0` that whole numbers get when their column has a gap."""
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(value.split()))
+def cell_value(cell: str) -> str | None:
+    """None for the usual marks of a missing value. Drops the `.0` that whole numbers get if their column has a gap."""
+    if cell == "NA" or cell.lower() in _MISSING:
+        return None
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(cell.split()))
 
 
 class Table:
@@ -75,7 +76,7 @@ class Table:
                 cells = next(csv.reader([text[:100_000]], delimiter=separator, skipinitialspace=True), [])
                 columns = [self._aliases.get(fold(cell), fold(cell)) for cell in cells]
                 if wanted <= set(columns) and sum(map(bool, columns)) > 1:
-                    return separator, columns
+                    return separator, columns[: max(n for n, name in enumerate(columns, 1) if name)]
         raise InputError(
             f"{self.path}: none of the first {HEADER_WITHIN} lines is a header with {', '.join(sorted(wanted))} "
             "among two or more columns. It must be text (CSV), with commas, semicolons, tabs or bars between cells."
@@ -109,7 +110,7 @@ class Table:
 
     def _repeats_header(self, cells: list[str]) -> bool:
         names = (self._aliases.get(name := fold(cell), name) for cell in cells)
-        return len(cells) == len(self.columns) and all(a == b for a, b in zip(names, self.columns, strict=True))
+        return len(cells) >= len(self.columns) and all(a == b for a, b in zip(names, self.columns, strict=False))
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {cause}.")

@@ -18,6 +18,8 @@ from pathlib import Path
 MAILBOX = "FACETRAIN_MAILBOX"  # Names a folder in which the job and its main rank leave each other empty files:
 STOP, SAVED, STOPPED = "stop", "saved", "stopped"
 GRACE_SECONDS = 240  # The scripts ask to be warned 300 s before the time limit.
+# Left to inherit these, srun would clash with our --cpus-per-task, or hide a node's other GPUs from each rank.
+_PER_TASK = re.compile("SLURM_(CPUS_PER_GPU|NTASKS_PER_GPU|(GPUS|TRES)_PER_TASK|(GPU|TRES)_BIND)")
 _AS_RANK = 'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID WORLD_SIZE=$SLURM_STEP_NUM_TASKS exec "$@"'
 
 
@@ -46,9 +48,12 @@ def start_ranks(arguments: Sequence[str], mailbox: Path) -> "subprocess.Popen[by
     shared = {"MASTER_ADDR": address, "MASTER_PORT": str(port), "LOCAL_WORLD_SIZE": str(local), MAILBOX: str(mailbox)}
     shape = [f"--ntasks={tasks}", f"--ntasks-per-node={local}", f"--cpus-per-task={max(1, cpus // local)}"]
     shape += ["--overcommit"] * (cpus < local)
+    if gpus := int(env.get("SLURM_GPUS_ON_NODE") or 0):
+        shape.append(f"--gpus-per-node={gpus}")  # Not --gpu-bind=none, which unsets CUDA_VISIBLE_DEVICES.
     say(f"{tasks} rank(s) on {nodes} node(s); this is start number {int(env.get('SLURM_RESTART_COUNT', 0)) + 1}.")
     srun = ["srun", *shape, "--cpu-bind=none", "--kill-on-bad-exit=1", "--export=ALL", "bash", "-c", _AS_RANK, "rank"]
-    return subprocess.Popen([*srun, sys.executable, "-m", "dist_train", *arguments], env={**env, **shared})
+    inherited = {name: value for name, value in env.items() if not _PER_TASK.fullmatch(name)}
+    return subprocess.Popen([*srun, sys.executable, "-m", "dist_train", *arguments], env={**inherited, **shared})
 
 
 def run_ranks(arguments: Sequence[str]) -> int:
@@ -68,7 +73,7 @@ def run_ranks(arguments: Sequence[str]) -> int:
             if warned and time.monotonic() - warned[0] > GRACE_SECONDS and (mailbox / SAVED).exists():
                 ranks.terminate()  # Caught in a long validation. It will be done again from the last checkpoint.
                 ranks.wait()
-        # Only a start that saved something is worth repeating, so a job that fails or is too short cannot loop.
+        # Only a start that saved something is worth repeating, so a job that fails cannot loop.
         interrupted = (mailbox / STOPPED).exists() or (warned and (mailbox / SAVED).exists())
     job = os.environ["SLURM_JOB_ID"]
     # A job that was cancelled, or that SLURM is already requeueing, is no longer RUNNING.

@@ -12,7 +12,7 @@ from dist_train.data.index import FaceIndex
 from dist_train.data.randomness import seed_for
 from dist_train.data.reader import open_data
 from dist_train.data.sampler import Sampler
-from dist_train.data.splits import Splits
+from dist_train.data.splits import TRAIN_NAMES, Splits
 from shards.errors import InputError, unknown
 from shards.workers import cores_of_rank
 
@@ -63,7 +63,7 @@ class FaceLoader:
         if not isinstance(split, str):
             train_splits, split = split, "train"
         self.splits = Splits(index, train_splits, test_split, val_fraction, test_fraction)
-        training = split == "train" or [split] == self.splits.train_splits
+        training = split == "train" or (split in TRAIN_NAMES and [split] == self.splits.train_splits)
         sampling = sampling or ("balanced" if training else "once")
         augment = augment or ("vmer" if training and sampling != "once" else "none")
         for kind, name, valid in (

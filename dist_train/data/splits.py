@@ -26,7 +26,8 @@ class Splits:
         present = list(index.data.splits)
         others = [name for name in present if name != test_split]
         usual = [name for name in TRAIN_NAMES if name in others][:1]
-        self.train_splits = sorted(set(train_splits or usual or (others if test_split or len(others) == 1 else [])))
+        rest = [name for name in others if name not in TEST_NAMES] if test_split or len(others) == 1 else []
+        self.train_splits = sorted(set(train_splits or usual or rest))
         free = [name for name in TEST_NAMES if name in present and name not in self.train_splits]
         self.test_split = test_split or next(iter(free), None)
         self.test_is_carved = (

@@ -87,11 +87,9 @@ def _predictions(chosen: Selection, found: NDArray[np.float32], classes: list[st
 def _select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> Selection:
     about = model.about
     index = FaceIndex(data, settings.label or about.label)
-    own = set(about.data.train_splits) <= data.splits.keys()
-    splits = Splits(
-        index, about.data.train_splits if own else (), None, about.data.val_fraction, about.data.test_fraction
-    )
     carved_here = data.fingerprint == about.data.fingerprint and index.label == about.label
+    carving = about.data.model_dump(exclude={"fingerprint", "build_settings"})
+    splits = Splits(index, **carving) if carved_here else Splits(index)
     usual = splits.test_split if carved_here or not splits.test_is_carved else None
     split = settings.split or usual or (next(iter(data.splits)) if len(data.splits) == 1 else None)
     if not split:

@@ -1,11 +1,13 @@
 """Which source files and identities a model has trained or validated on, as hashes that hold in any shard set."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
+from safetensors.numpy import load_file
 
 from dist_train.data.index import FaceIndex, Rows
 from dist_train.models.tensors import Tensors
@@ -30,6 +32,10 @@ def hashes_of(index: FaceIndex, rows: Rows) -> Hashes:
     return Hashes(np.concatenate(sources), np.concatenate(identities))
 
 
-def seen_in(index: FaceIndex, rows: Rows) -> Tensors:
-    found = hashes_of(index, rows)
-    return {name: torch.from_numpy(np.unique(values[values != 0])) for name, values in found._asdict().items()}
+def seen_in(index: FaceIndex, rows: Rows, inherited: Path) -> Tensors:
+    """The hashes of `rows`, with those in the file `inherited` if there is one."""
+    earlier = load_file(inherited) if inherited.exists() else {}
+    seen = {}
+    for name, values in hashes_of(index, rows)._asdict().items():
+        seen[name] = torch.from_numpy(np.union1d(values[values != 0], earlier.get(name, values[:0])))
+    return seen

@@ -20,6 +20,8 @@ BACKBONES = {
     "resnet34": "resnet34.a1_in1k",
     "mobilenet_v2": "mobilenetv2_100.ra_in1k",
 }
+# With no normalisation layers, Adam's first full-size steps kill the units, and the network learns only the prior.
+WARMUP_STEPS = {"vgg16": 200}
 
 
 def architecture(backbone: str) -> str:

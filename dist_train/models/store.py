@@ -31,6 +31,7 @@ class TrainingData(BaseModel):
     fingerprint: str
     build_settings: dict[str, Any]
     train_splits: list[str]
+    test_split: str | None
     val_fraction: float
     test_fraction: float
 

@@ -28,6 +28,10 @@ class DdpEngine(Engine):
         model.on(ranks.device)
         self.optimizer = self.make_optimizer()
         self._wrapped, self._stepper = self._accelerator.prepare(model, self.optimizer)
+        if settings.optimizer == "sgd" and settings.momentum:
+            # Fused SGD leaves its momentum uninitialised if fp16 overflows on the very first step.
+            for parameter in model.parameters():
+                self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         if state:
             self._restore(state)
 

@@ -20,7 +20,7 @@ from dist_train.training.checkpoints import Position
 from dist_train.training.engine import Engine
 from dist_train.training.interrupts import Interrupts
 from dist_train.training.meter import Meter
-from dist_train.training.run import METRICS, Run
+from dist_train.training.run import INHERITED, METRICS, Run
 from dist_train.training.setup import Job, describe_model
 from dist_train.training.trackers import Trackers
 from shards import files
@@ -144,7 +144,9 @@ class Trainer:
     @cached_property
     def _seen(self) -> Tensors:
         splits = self.job.loader.splits
-        return seen_in(self.job.loader.index, np.sort(np.concatenate([splits.train, splits.holdout])))
+        return seen_in(
+            self.job.loader.index, np.sort(np.concatenate([splits.train, splits.holdout])), self.run.folder / INHERITED
+        )
 
     def publish(self, step: int) -> None:
         """Make the checkpoint of `step` the run's model."""

@@ -1,6 +1,7 @@
 """A run's folder: whose it is, whether it may be resumed with these settings, and its log of metrics."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import yaml
 
 from dist_train.config import FREE_ON_RESUME, TrainSettings
-from dist_train.models.store import MODEL
+from dist_train.models.store import MODEL, SEEN
 from dist_train.training.checkpoints import Checkpoints
 from dist_train.training.schedule import Schedule
 from shards import files
@@ -18,6 +19,7 @@ from shards.options import checked
 
 FORMAT_VERSION = 1
 CONFIG, METRICS, RESULT, TEST, LOCK = "config.yaml", "metrics.jsonl", "result.json", "test", ".lock"
+INHERITED = "inherited-seen.safetensors"
 
 
 class Run:
@@ -30,11 +32,14 @@ class Run:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         folder = self.folder
-        if not (folder / CONFIG).is_file():
-            files.require_empty(folder, "run", but=[LOCK])
+        self._require_ours()
         folder.mkdir(parents=True, exist_ok=True)
         with files.claim(folder / LOCK, str(folder)):
             yield
+
+    def _require_ours(self) -> None:
+        if not (self.folder / CONFIG).is_file():
+            files.require_empty(self.folder, "run", but=[LOCK])
 
     def config(self) -> dict[str, Any]:
         path = self.folder / CONFIG
@@ -48,6 +53,7 @@ class Run:
 
     def check(self, schedule: Schedule, fingerprint: str) -> None:
         """Refuse to carry on with anything that would make this another run. Changes nothing."""
+        self._require_ours()
         if not (self.folder / CONFIG).exists():
             return
         config = self.config()
@@ -85,8 +91,22 @@ class Run:
         }
         (self.folder / RESULT).unlink(missing_ok=True)
         files.write_text(self.folder / CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        if not step:
+            self._inherit(schedule.settings.weights)
         kept = [line for line in self.metrics() if line["step"] <= step and not line.get("final")]
         files.write_text(self.folder / METRICS, "".join(json.dumps(line) + "\n" for line in kept))
+
+    def _inherit(self, weights: str | None) -> None:
+        """Weights from another run have seen that run's images, and scores must leave those out too."""
+        (self.folder / INHERITED).unlink(missing_ok=True)
+        if weights in (None, "none"):
+            return
+        folder = Path(weights or "").resolve().parent
+        if folder.parent.name == self.checkpoints.folder.name:
+            folder = folder.parents[1] / MODEL
+        if (folder / SEEN).exists():
+            with files.atomic(self.folder / INHERITED) as temporary:
+                shutil.copyfile(folder / SEEN, temporary)
 
     def metrics(self) -> list[dict[str, Any]]:
         path = self.folder / METRICS

@@ -36,7 +36,7 @@ class Schedule:
     def lr(self, step: int) -> float:
         """For the step that has `step` steps before it."""
         decays = step // (self.settings.lr_decay_epochs * self.validation_steps)
-        warmth = min(1.0, (step + 1) / (self.settings.warmup_epochs * self.validation_steps or 1))
+        warmth = min(1.0, (step + 1) / (self.settings.warmup_steps or 1))
         return self.settings.lr * self.settings.lr_decay**decays * warmth
 
     def epoch(self, steps_done: int) -> int:

@@ -57,6 +57,9 @@ def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> 
         "label": loader.index.label,
         "train_splits": loader.splits.train_splits,
         "test_split": loader.splits.test_split,
+        "warmup_steps": backbones.WARMUP_STEPS.get(settings.backbone, 0)
+        if settings.warmup_steps is None
+        else settings.warmup_steps,
         "epochs": settings.epochs * (1 if "epochs" in flags else factor),
     }
     settings = settings.model_copy(update=filled)
@@ -71,6 +74,8 @@ def outline(job: Job) -> Iterator[str]:
     quotas = iter(loader.sampler.quotas.before(1000) / 1000)
     shares = [f"{next(quotas):.4g}" if count and settings.sampling != "shuffle" else "-" for count in trained]
     rows = list(zip(loader.classes, trained, held, shares, strict=True))
+    tested = "a part carved from it" if loader.splits.test_is_carved else settings.test_split or "nothing"
+    yield f"The run trains on {', '.join(settings.train_splits)}, and is tested on {tested}."
     yield aligned([[settings.label, "training", "validation", "in a batch"], *rows[:30]])
     yield f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch."
     if schedule.stretch > 1:
@@ -85,11 +90,11 @@ def outline(job: Job) -> Iterator[str]:
         yield "There is no test split, so the run ends without a test score."
 
 
-def make_model(job: Job, ranks: Ranks, *, resuming: bool) -> Classifier:
+def make_model(job: Job, ranks: Ranks, *, load_weights: bool) -> Classifier:
     settings = job.settings
     name = backbones.architecture(settings.backbone)
     weights = None
-    if not resuming and settings.weights != "none":
+    if load_weights and settings.weights != "none":
         weights = Path(settings.weights) if settings.weights else backbones.pretrained_file(name)
     torch.manual_seed(seed_for(settings.seed, "model"))
     model = backbones.create(name, len(job.loader.classes), settings.image_size, settings.dropout, weights)
@@ -113,6 +118,6 @@ def describe_model(job: Job, model: Classifier) -> About:
         data=TrainingData(
             fingerprint=job.fingerprint,
             build_settings=manifest.settings,
-            **settings.model_dump(include={"train_splits", "val_fraction", "test_fraction"}),
+            **settings.model_dump(include={"train_splits", "test_split", "val_fraction", "test_fraction"}),
         ),
     )

@@ -46,6 +46,7 @@ def dry_run(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> 
     """Make the checks that come before training, and say what would be done. The run's folder is not touched."""
     job = ranks.main_first(lambda: prepare(settings, flags, ranks))
     ranks.decide(lambda: Run(Path(settings.out)).check(job.schedule, job.fingerprint))
+    ranks.main_first(lambda: make_model(job, ranks, load_weights=settings.weights is not None))  # No download.
     if ranks.is_main:
         print(yaml.safe_dump(job.settings.public(), sort_keys=False, allow_unicode=True))
         print(*outline(job), sep="\n")
@@ -56,7 +57,7 @@ def _fit(job: Job, run: Run, ranks: Ranks) -> dict[str, Any]:
     log.info("\n".join(outline(job)))
     resuming = ranks.decide(lambda: bool(run.checkpoints.steps()))
     zero = ranks.main_first(lambda: engines.zero_settings(settings, ranks))
-    model = ranks.main_first(lambda: make_model(job, ranks, resuming=resuming))
+    model = ranks.main_first(lambda: make_model(job, ranks, load_weights=not resuming))
     position = ranks.decide(run.checkpoints.latest)
     engine = engines.make_engine(
         model, settings, ranks, run.checkpoints.load(position.step) if resuming else None, zero

@@ -3,5 +3,5 @@
 base: balanced
 batch_size: 1024
 lr: 0.002  # Sixteen times the paper's batch; Adam's rate goes with the square root of that.
-warmup_epochs: 1
+warmup_steps: 500
 clip_norm: 1.0

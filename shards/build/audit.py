@@ -24,10 +24,10 @@ def audit(out: Path, rows: Rows, classes: Classes) -> Summary:
     listed = _fetch(rows, rejected, classes, ["source", "reason", "split"], by="ordinal")
     write_csv(out / REJECTED, ["source", "reason", "split", "labels"], listed, out / WORK)
 
-    twins = rows.kept[repeated(rows["content_hash"][rows.kept])]
-    listed = _fetch(rows, twins, classes, ["source_hash", "source", "split"], by="content_hash")
+    twins = rows.kept[repeated(rows["face_hash"][rows.kept])]
+    listed = _fetch(rows, twins, classes, ["face_hash", "source_hash", "source", "split"], by="face_hash")
     conflicts = _conflicts(rows, classes, twins)
-    flagged = ([*row, "yes" if int(row[0][:16], 16) in conflicts else "no"] for row in listed)
+    flagged = ([*row, "yes" if face in conflicts else "no"] for face, *row in listed)
     write_csv(out / DUPLICATES, ["source_hash", "source", "split", "labels", "conflict"], flagged, out / WORK)
 
     numbers = rows["split"][rows.kept]
@@ -46,11 +46,11 @@ def audit(out: Path, rows: Rows, classes: Classes) -> Summary:
         rejected=_reasons(rows, rejected),
         rejected_classes={name: _count(classes, name, rejected) for name in classes.labels},
         duplicates={
-            "groups": len(np.unique(rows["content_hash"][twins])),
+            "groups": len(np.unique(rows["face_hash"][twins])),
             "images": len(twins),
             "conflicting": len(conflicts),
         },
-        overlap=_overlap(rows, twins, identities),
+        overlap=_overlap(rows, identities),
     )
 
 
@@ -87,18 +87,19 @@ def _reasons(rows: Rows, rejected: Ints) -> dict[str, dict[str, int]]:
 
 
 def _conflicts(rows: Rows, classes: Classes, twins: Ints) -> set[int]:
-    """The content hashes of files whose copies disagree on a label."""
+    """The hashes of faces whose copies disagree on a label."""
     conflicts: set[int] = set()
     for name in classes.labels:
         known = twins[classes.of(name, twins) >= 0]
-        known = known[np.argsort(rows["content_hash"][known])]
-        contents = rows["content_hash"][known]
+        known = known[np.argsort(rows["face_hash"][known])]
+        contents = rows["face_hash"][known]
         conflicts.update(contents[1:][(np.diff(contents) == 0) & (np.diff(classes.of(name, known)) != 0)].tolist())
     return conflicts
 
 
-def _overlap(rows: Rows, twins: Ints, identities: dict[str, Ints]) -> list[dict[str, Any]]:
+def _overlap(rows: Rows, identities: dict[str, Ints]) -> list[dict[str, Any]]:
     splits = sorted(sorted(identities, key=lambda split: -len(identities[split]))[:MAX_SPLITS_COMPARED])
+    twins = rows.kept[repeated(rows["content_hash"][rows.kept])]
     numbers = rows["split"][twins]
     copies = {
         split: np.unique(rows["content_hash"][twins[numbers == rows.texts["split"].index(split)]]) for split in splits

@@ -97,7 +97,10 @@ def _check_folder(out: Path, settings: BuildSettings, share: Part) -> None:
         files.require_empty(out, "build", but=[WORK])
     for other in Part.all_in(out):
         if other.spools():
-            _refuse_other_settings(out, (other.note("started") or {})["settings"], settings)
+            before = (other.note("started") or {})["settings"]
+            if not any(out.glob("*/*.tar")):  # The main label matters only once shards are packed.
+                before["main_label"] = settings.main_label
+            _refuse_other_settings(out, before, settings)
             if other.of != share.of:
                 raise InputError(f"{out} was begun in {other.of} part(s), not {share.of}. Repeat that --part.")
 

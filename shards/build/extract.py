@@ -64,6 +64,7 @@ def _row(job: Job, settings: BuildSettings) -> dict[str, Any]:
         **row,
         "source_hash": digest,
         "content_hash": int(digest[:16], 16),
+        "face_hash": xxhash.xxh3_64_intdigest(f"{digest}{job.box}".encode()),
         "box": box,
         "face_size": max(box[2:] if box else (photo.width, photo.height)),
         "crop_size": size,

@@ -29,6 +29,8 @@ CAUSES = {
     "bad box": "the boxes are not x, y, width and height in pixels of these images",
     "not an image": "the source holds archives or other files; name each archive as a source",
     "repeated name": "the same source was given twice",
+    "conflicting rows": "the label files disagree about the same images",
+    "side image": "each sample holds masks or other views beside its photo",
     "repeated row": "the same label file was given twice",
 }
 
@@ -108,7 +110,8 @@ def _refuse_if_mostly_rejected(out: Path, summary: Summary, about: dict[str, Any
         cause = CAUSES.get(reason, "the download is damaged or incomplete").format(layout=about["layout"])
         raise InputError(
             f"{rejected:,} of {total:,} inputs were rejected, {count:,} of them for '{reason}'. Most likely {cause}. "
-            f"{out / REJECTED} lists them. Delete {out} to start afresh, or accept the loss with --max-rejected 1."
+            f"{out / REJECTED} lists them. Delete {out} to start afresh"
+            + ("." if rejected == total else ", or accept the loss with --max-rejected 1.")
         )
 
 

@@ -26,7 +26,7 @@ class Rows:
 
     def __init__(self, spools: Sequence[Path]) -> None:
         self.spools = spools
-        numbers = ("ordinal", "key", "content_hash", "identity_hash", "face_size")
+        numbers = ("ordinal", "key", "content_hash", "face_hash", "identity_hash", "face_size")
         codes: dict[str, dict[str | None, int]] = {name: {None: 0} for name in ("split", "labels", "reason")}
         pieces: dict[str, list[Ints]] = {name: [] for name in (*numbers, *codes, "size")}
         for path in spools:

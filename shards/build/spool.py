@@ -25,6 +25,7 @@ SCHEMA = pa.schema(
         "reason": pa.string(),  # Null unless the input was rejected; the columns below are null if it was.
         "source_hash": pa.string(),
         "content_hash": pa.uint64(),  # The start of source_hash.
+        "face_hash": pa.uint64(),  # The same, mixed with the box if the dataset gave one.
         "box": pa.list_(pa.int32()),
         "face_size": pa.int32(),
         "crop_size": pa.int32(),

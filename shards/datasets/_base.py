@@ -45,8 +45,9 @@ class LabelFiles:
         self._named = [path for path in given if not path.is_dir()]
         self._folders = [path for path in given if path.is_dir()]
         for source in sources:
-            whole = source.is_dir() and not SPLIT.fullmatch(source.resolve().name)
-            self._folders.append(source if whole else source.resolve().parent)
+            self._folders += [source] * source.is_dir()
+            if not source.is_dir() or SPLIT.fullmatch(source.resolve().name):
+                self._folders.append(source.resolve().parent)
         self._unused = set(self._named)
         self.used: set[str] = set()
 
@@ -90,7 +91,7 @@ class Dataset:
     def items(self, members: Iterable[Member]) -> Iterator[Item]:
         for member in members:
             name = member.name
-            if name.lower().endswith(PAPERWORK) and ("/" not in name or member.content in self.files.used):
+            if name.lower().endswith(PAPERWORK) and ("/" not in member.inner or member.content in self.files.used):
                 continue
             for entry in self.describe(member):
                 yield Item(name, entry, member)
@@ -103,16 +104,23 @@ class ListedDataset(Dataset):
         super().__init__(files, settings)
         self.listed: dict[str, tuple[Entry, ...]] = {}
         self._found: dict[str, str] = {}
+        self._examples: dict[tuple[str, bool], str] = {}
         self._shared: dict[tuple[tuple[str, str | None], ...], Mapping[str, str | None]] = {}
 
     def add(self, name: str, entry: Entry) -> None:
         entry = entry._replace(labels=self._shared.setdefault(tuple(entry.labels.items()), entry.labels))
         others = self.listed.get(name, ())
-        if twins := [other for other in others if other.box == entry.box]:
-            agree = all(twin._replace(fault=None) == entry for twin in twins)
-            entry = entry._replace(fault="repeated row" if agree else "conflicting rows")
-            if not agree:
-                others = tuple(other._replace(fault=entry.fault) if other in twins else other for other in others)
+        twins = [other for other in others if other.box == entry.box]
+        if any(_disagree(twin, entry) for twin in twins):
+            entry = entry._replace(fault="conflicting rows")
+            others = tuple(other._replace(fault=entry.fault) if other in twins else other for other in others)
+        elif twins and entry.labels.keys() - twins[0].labels.keys():  # Another table, with other labels.
+            known = {label: value for label, value in twins[0].labels.items() if value}
+            joined = twins[0]._replace(labels={**entry.labels, **known}, identity=twins[0].identity or entry.identity)
+            self.listed[name] = tuple(joined if other is twins[0] else other for other in others)
+            return
+        elif twins:
+            entry = entry._replace(fault="repeated row")
         self.has_several_faces |= len(others) > len(twins)
         self.listed[name] = (*others, entry)
 
@@ -138,6 +146,13 @@ class ListedDataset(Dataset):
                 f"The label row for {name} fits both {first} and {member.name}. "
                 "Give only one of their folders as the source, or write fuller paths in the label file."
             )
+        whole = len(name) >= len(member.inner)
+        if other := self._examples.get((member.root, not whole)):
+            raise InputError(
+                f"The label file names one of {other} and {member.name} by its whole path in the source, and the other "
+                "only by the end of it, so that may be another file. Write whole paths, or move the stray file away."
+            )
+        self._examples[member.root, whole] = member.name
         return self.listed[name]
 
     def items(self, members: Iterable[Member]) -> Iterator[Item]:
@@ -145,6 +160,17 @@ class ListedDataset(Dataset):
         for name in sorted(self.listed.keys() - self._found.keys()):
             for entry in self.listed[name]:
                 yield Item(name, entry._replace(fault=entry.fault or "missing file"))
+
+
+def _disagree(one: Entry, other: Entry) -> bool:
+    pairs = [(one.labels[label], other.labels.get(label)) for label in one.labels]
+    pairs += [(one.split, other.split), (one.identity, other.identity)]
+    return any(fold(first) != fold(second) for first, second in pairs if first and second)
+
+
+def split_of_file(path: str | Path) -> str | None:
+    """The split that a name such as `faces-train-000.tar` mentions."""
+    return split_in(re.sub(r"[-_. ]", "/", os.path.basename(path)))
 
 
 def split_in(name: str) -> str | None:

@@ -2,15 +2,14 @@
 
 import sys
 
-from shards.datasets._base import Entry, LabelFiles, ListedDataset, box_in
+from shards.datasets._base import Entry, LabelFiles, ListedDataset, box_in, split_in, split_of_file
 from shards.errors import InputError
 from shards.format import Label
 from shards.settings import BuildSettings
 from shards.sources import clean_name
-from shards.tables import Table, fold, tidy
+from shards.tables import Table, cell_value, fold
 
 NOT_LABELS = {"", "file", "split", "identity", *"xywh"}
-UNKNOWN = {"", "n/a", "nan", "null", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
 
 
 class Reader(ListedDataset):
@@ -26,17 +25,20 @@ class Reader(ListedDataset):
         box_columns = [column for column in "xywh" if column in table.columns]
         if 0 < len(box_columns) < 4:
             raise table.error(f"a box needs the columns x, y, w and h, but there are only {', '.join(box_columns)}")
-        self.has_boxes |= bool(box_columns)
+        if box_columns:  # A detector might find another face than the one that the row describes.
+            self.has_boxes, self.detector = True, "boxes"
         names = [name for name in table.columns if name not in NOT_LABELS and not name.startswith("unnamed:")]
         if not names:
             raise InputError(f"{table.path} has no label column, only {', '.join(table.columns)}.")
         self.labels.update({name: Label() for name in names})
         names = [name for name in names if not keep or name in map(fold, keep)]
+        named_split = split_of_file(table.path)
         for row in table:
             if not row["file"]:
                 raise table.error("the file's name is empty")
-            split = sys.intern(row.get("split", "all").lower())
-            labels = {name: None if row[name].lower() in UNKNOWN else tidy(row[name]) for name in names}
-            identity = None if row.get("identity", "").lower() in UNKNOWN else sys.intern(tidy(row["identity"]).lower())
+            name = clean_name(row["file"])
+            split = sys.intern(row["split"].lower() if "split" in row else split_in(name) or named_split or "all")
+            labels = {label: cell_value(row[label]) for label in names}
+            identity = (person := cell_value(row.get("identity", ""))) and sys.intern(person.lower())
             box = box_in(table, [row[column] for column in box_columns])
-            self.add(clean_name(row["file"]), Entry(split, labels, identity, box, None if split else "no split"))
+            self.add(name, Entry(split, labels, identity, box, None if split else "no split"))

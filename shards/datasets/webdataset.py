@@ -1,14 +1,13 @@
 """Someone else's WebDataset tars. `.cls` becomes the label `class`, and each plain field of `.json` a label."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from shards.datasets._base import Dataset, Entry, Item, split_in
+from shards.datasets._base import Dataset, Entry, Item, split_in, split_of_file
 from shards.format import INDEX_COLUMNS
 from shards.sources import Member
 from shards.tables import fold
@@ -30,10 +29,10 @@ class Reader(Dataset):
                     images.append(member if member.fault else replace(member, content=member.read()))
                 elif member.name.lower() in (f"{key.lower()}.cls", f"{key.lower()}.json") and not member.fault:
                     parts[member.name.lower().rpartition(".")[2]] = member.read()[:MAX_LABEL_BYTES]
-            words = re.sub(r"[-_.]", "/", os.path.basename(member.root))
-            entry = _entry(parts, split_in(key) or split_in(f"{words}/") or "all")
-            for image in images:
-                yield Item(image.name, entry, image)
+            entry = _entry(parts, split_in(key) or split_of_file(member.root) or "all")
+            images.sort(key=lambda image: (image.name.count("."), not image.name.lower().endswith(IMAGES[:2])))
+            for number, image in enumerate(images):  # The others are masks, depth maps and the like.
+                yield Item(image.name, entry._replace(fault="side image") if number else entry, image)
             if not images:
                 yield Item(key, entry._replace(fault="missing file: the sample has no image"))
 

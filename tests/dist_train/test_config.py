@@ -53,6 +53,8 @@ def test_a_bad_recipe_is_refused_with_its_cause(tmp_path, text, says):
         (["--label", "age"], "accessory"),
         (["--train-splits", "train"], "all"),
         (["--train-splits", "all", "--test-split", "all"], "both"),
+        (["--out", "s3://bucket/run"], "only --data may be a URL"),
+        (["--weights", "absent.pth", "--dry-run"], "absent.pth"),
         (["--batch-size", "0"], "--batch-size"),
         (["--weights", "absent.pth"], "absent.pth"),
     ],

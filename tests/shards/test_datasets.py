@@ -32,7 +32,7 @@ def test_vmers_label_files_give_the_published_counts(shared):
     assert by_ethnicity(vmer.people.values(), "train") == [712, 533, 6_855, 530]
     assert by_ethnicity(vmer.people.values(), "test") == [34, 62, 380, 24]
     names = (shared / "vggface2/test_list.txt").read_text().split()
-    entries = [item.entry for item in vmer.items(Member(name, "", 0, b"", 0) for name in names)]
+    entries = [item.entry for item in vmer.items(Member(name, "", 0, b"", 0, inner=name) for name in names)]
     assert by_ethnicity(entries, "test") == [10_699, 18_751, 130_942, 9_004]
     assert list(vmer.people["n006003"].labels) == ["gender"]
 
@@ -151,7 +151,7 @@ def test_a_table_as_people_type_it(tmp_path):
         "in\\0.jpg; Red ;Train;Ann",
         "./in/1.jpg;red;train;ann",
     ]
-    lines += [f"{tmp_path}/photos/in/2.jpg;Red;TEST;", ";;;", "photos/in/3.jpg;Grisé;train;", "4.JPG;Red;train;"]
+    lines += [f"{tmp_path}/photos/in/2.jpg;Red;TEST;", ";;;", "photos/in/3.jpg;Grisé;train;", "IN/4.JPG;Red;train;"]
     (tmp_path / "photos/labels.csv").write_bytes("\r\n".join(lines).encode("cp1252"))
     build(tmp_path / "photos", tmp_path / "set", "--format", "csv", *NONE)
     assert {
@@ -174,6 +174,7 @@ def test_a_table_as_people_type_it(tmp_path):
         ("file,kind,x,y\n1.jpg,a,1,2", "x, y, w and h"),
         ("file,kind,x,y,w,h\n1.jpg,a,1,2,wide,4", "line 2: the box"),
         ("file,kind,x,y,w,h\n1.jpg,a,1,2,9,9\n1.jpg,b,9,9,9,9", "--detector boxes"),
+        ("file,name,\n1.jpg,Doe, J", "3 cells under 2 columns"),
         ('file,kind,x,y,w,h\n1.jpg,a,"1,200",2,9,9', "thousands or a fraction"),
         ("file,kind\n", "no rows"),
         ("file,kind\n1.jpg,a\n1.jpg,b", "conflicting rows"),
@@ -209,3 +210,40 @@ def test_our_own_shards_can_be_a_source(shard_set, tmp_path):
         for folder in (shard_set, tmp_path / "set")
     )
     assert before == after
+
+
+def test_a_tables_boxes_are_used_by_default_and_two_faces_of_a_photo_are_no_duplicates(tmp_path):
+    picture(tmp_path / "photos/1.jpg")
+    (tmp_path / "photos/labels.csv").write_text("file,side,x,y,w,h\n1.jpg,left,0,0,9,9\n1.jpg,right,12,0,9,9\n")
+    assert "Identical" not in build(tmp_path / "photos", tmp_path / "set", "--format", "csv")
+    assert [(row["side"], row["box"][0]) for row in index_of(tmp_path / "set")] == [("left", 0), ("right", 12)]
+
+
+def test_several_tables_give_their_splits_and_join_their_labels(tmp_path):
+    for number in range(3):
+        picture(tmp_path / f"photos/{number}.jpg", number)
+    tables = {"train_age": "file,age\n0.jpg,≥60\n1.jpg,NA", "train_hat": "file,hat\n0.jpg,Cap\n1.jpg,cap\n1.jpg,CAP"}
+    for name, text in {**tables, "test": "file,age\n2.jpg,½"}.items():
+        (tmp_path / f"photos/{name}.csv").write_text(text, "utf-8")
+    build(tmp_path / "photos", tmp_path / "set", "--format", "csv", *NONE)
+    found = {(row["split"], row["age"], row["hat"] and row["hat"].lower()) for row in index_of(tmp_path / "set")}
+    assert found == {("train", "≥60", "cap"), ("train", None, "cap"), ("test", "½", None)}
+
+
+def test_a_stray_file_does_not_take_a_missing_ones_label(tmp_path):
+    for number, name in enumerate(["0.jpg", "old/1.jpg"]):
+        picture(tmp_path / "photos" / name, number)
+    (tmp_path / "photos/labels.csv").write_text("file,kind\n0.jpg,a\n1.jpg,b\n")
+    assert "may be another file" in build(tmp_path / "photos", tmp_path / "set", "--format", "csv", *NONE, status=2)
+
+
+def test_tars_named_one_by_one_keep_their_folders_splits_and_masks_are_no_faces(tmp_path):
+    tars = [tmp_path / split / "00000.tar" for split in ("train", "test")]
+    for number, path in enumerate(tars):
+        jpeg = picture(path.with_suffix(".jpg"), number).read_bytes()
+        with webdataset.TarWriter(str(path)) as writer:
+            writer.write({"__key__": "0", "a.png": jpeg + b"mask", "jpg": jpeg, "cls": number})
+    build(tars, tmp_path / "set", "--format", "webdataset", *NONE)
+    assert [(row["split"], row["source"]) for row in index_of(tmp_path / "set")] == [
+        (split, f"{split}/00000/0.jpg") for split in ("test", "train")
+    ]

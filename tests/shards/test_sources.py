@@ -30,7 +30,40 @@ def test_an_archive_gives_the_shards_that_its_folder_does(photos, tmp_path, kind
 def test_splits_may_be_separate_sources(photos, tmp_path):
     archive = shutil.make_archive(tmp_path / "faces_train", "gztar", photos, "train")
     build([archive, photos / "test"], tmp_path / "set", *FOLDER)
-    assert index_of(tmp_path / "set") == index_of(tmp_path / "loose")
+    found, expected = (
+        {(row["source_hash"], row["split"], row["class"]) for row in index_of(tmp_path / name)}
+        for name in ("set", "loose")
+    )
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "given", "expected"),
+    [
+        ("train/images/cat test/images/dog", "train.tar test.tar", "train/cat test/dog"),
+        ("in/valid in/invalid", "in", "all/valid all/invalid"),
+        ("a/cat b/cat b/dog", "a b", "all/cat all/cat all/dog"),
+        ("x/in/train/cat y/in/train/cat", "x/in y/in", "train/cat train/cat"),
+        ("cat dog", "cat dog", "all/cat all/dog"),
+        ("in/train/cat/ann in/audit/dog in/test", "in", "train/cat audit/dog"),
+        ("in/fold1/train/cat", "in", "two splits"),
+        ("in/smile in/frown/extra", "in", "one layout"),
+    ],
+)
+def test_a_folders_layout_is_read_right_or_refused(tmp_path, names, given, expected):
+    for number, name in enumerate(names.split()):
+        picture(tmp_path / name / "1.jpg", number)
+    for name in given.split():
+        if name.endswith(".tar"):
+            shutil.make_archive(tmp_path / name[:-4], "tar", tmp_path / name[:-4])
+    paths, refused = [tmp_path / name for name in given.split()], "/" not in expected
+    said = build(paths, tmp_path / "set", *FOLDER, status=2 * refused)
+    if refused:
+        assert expected in said
+    else:
+        assert sorted(f"{row['split']}/{row['class']}" for row in index_of(tmp_path / "set")) == sorted(
+            expected.split()
+        )
 
 
 def test_a_tar_may_come_down_a_pipe(photos, tmp_path):

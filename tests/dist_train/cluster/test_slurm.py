@@ -166,3 +166,17 @@ def test_an_array_builds_the_shards_of_one_machine(cluster, drawn, shard_set, tm
     flags = [photos, "--format", "csv", "--detector", "boxes", "--shard-size", 40, "--out", tmp_path / "set"]
     Job(cluster, tmp_path / "log", ["--array", "1-3"], ROOT / "slurm/build_shards.sbatch", *flags).ends("COMPLETED")
     assert contents(tmp_path / "set") == contents(shard_set)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--nodes=2", "--gpus-per-node=2", "--cpus-per-gpu=1"], ["--nodes=2", "--ntasks-per-node=2", "--gpus-per-task=1"]],
+    ids=["per node", "per task"],
+)
+def test_there_is_a_rank_for_each_gpu_and_it_sees_its_nodes_others(cluster, tmp_path, options):
+    # Python runs this file as it starts, so each rank shows what it was given and ends there.
+    shown = "os.write(1, ' '.join(os.environ[name] for name in names).encode() + b'!'); os._exit(0)"
+    names = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "CUDA_VISIBLE_DEVICES"]
+    (tmp_path / "sitecustomize.py").write_text(f"import os\nnames = {names}\nif 'RANK' in os.environ: {shown}")
+    job = Job(cluster, tmp_path / "log", options, ROOT / "slurm/train.sbatch", PYTHONPATH=str(tmp_path))
+    assert sorted(re.findall(r"(\d \d \d [\d,]*)!", job.ends("COMPLETED"))) == [f"{n} {n % 2} 4 0,1" for n in range(4)]

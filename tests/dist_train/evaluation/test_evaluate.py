@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
+from dist_train import FaceLoader
 from dist_train.evaluation.metrics import score
 from tests.support import TINY, build, cli, csv_rows, read_json
 
@@ -139,3 +140,24 @@ def test_users_text_stays_text_in_the_report_and_the_predictions(rebuilt, tmp_pa
     page = (tmp_path / "run/report.html").read_text()
     assert "<script>" not in page and "&lt;script&gt;" in page
     assert "'=1+1" in {row["label"] for row in csv_rows(tmp_path / "run/test/predictions.csv")}
+
+
+def test_a_run_from_anothers_weights_inherits_what_that_one_saw(evaluate, run, shard_set, tmp_path):
+    how = ["--weights", run / "model/model.safetensors", "--test-fraction", 0.4, "--max-steps", 1]
+    cli("train", "--data", shard_set, "--out", tmp_path / "next", *TINY, *how)
+    scores = read_json(tmp_path / "next/test/metrics.json")
+    assert scores["n"] <= evaluate(shard_set)["n"] < scores["not_scored"]["seen"]
+
+
+def test_a_test_split_is_never_trained_on_or_resampled_by_default(evaluate, rebuilt, tmp_path):
+    data = rebuilt(change=lambda row: row | {"split": ["all", "extra", "test"][int(row["identity"][-2:]) % 3]})
+    assert "trains on all, and" in cli(
+        "train", "--data", data, "--out", tmp_path / "run", *TINY, "--max-steps", 1, "--test-split", "extra"
+    )
+    assert evaluate(data, model=tmp_path / "run")["split"] == "extra"
+    folds = rebuilt(change=lambda row: row | {"split": ["a", "b", "test"][int(row["identity"][-2:]) % 3]}, name="folds")
+    assert FaceLoader(folds, test_split="b").splits.train_splits == ["a"]
+    lone = rebuilt(change=lambda row: row | {"split": "test"}, name="lone")
+    assert sorted(int(row) for batch in FaceLoader(lone, "test", image_size=32) for row in batch.rows) == list(
+        range(360)
+    )

@@ -14,7 +14,7 @@ from tests.support import TINY, Program, cli, contents, largest_gap, last_weight
 # SGD shows a wrong gradient scale, which Adam hides. Its gradients here are longer than DeepSpeed's default clip.
 RECIPES = {
     "adam": ["--optimizer", "adam", "--weight-decay", 0.01],
-    "sgd": ["--optimizer", "sgd", "--lr", 0.02, "--weight-decay", 0.01, "--warmup-epochs", 1],
+    "sgd": ["--optimizer", "sgd", "--lr", 0.02, "--weight-decay", 0.01, "--warmup-steps", 12],
     "clipped": ["--optimizer", "sgd", "--lr", 0.05, "--clip-norm", 0.2, "--accumulation", 3],
 }
 
@@ -112,7 +112,7 @@ def test_accumulation_leaves_the_step_as_it_is(shard_set, ddp, tmp_path):
 def test_the_rate_warms_up_linearly(ddp):
     rates = [line["lr"] for line in metric_lines(ddp / "sgd") if "lr" in line]
     length = rates.index(0.02) + 1
-    assert length > 5 and rates[:length] == pytest.approx([0.02 * step / length for step in range(1, length + 1)])
+    assert length == 12 and rates[:length] == pytest.approx([0.02 * step / length for step in range(1, length + 1)])
 
 
 def test_small_shares_pool_batchnorm_on_cuda_and_are_refused_on_the_cpu():
