@@ -12,7 +12,7 @@ from shards.errors import InputError
 from shards.settings import BuildSettings
 
 TASK_JOBS, TASK_BYTES = 64, 4 << 20
-MAX_CLASSES, MAX_SPLITS = 10_000, 1_000
+MAX_CLASSES, MAX_SPLITS = 1_000, 1_000
 _SPLIT_NAME = re.compile(r"\w[\w -]{0,63}")
 
 

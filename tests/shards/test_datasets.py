@@ -178,7 +178,7 @@ def test_a_table_as_people_type_it(tmp_path):
         ('file,kind,x,y,w,h\n1.jpg,a,"1,200",2,9,9', "thousands or a fraction"),
         ("file,kind\n", "no rows"),
         ("file,kind\n1.jpg,a\n1.jpg,b", "conflicting rows"),
-        ("file,url\n" + "".join(f"{n}.jpg,{n}\n" for n in range(10_001)), "--keep-labels"),
+        ("file,url\n" + "".join(f"{n}.jpg,{n}\n" for n in range(1_001)), "--keep-labels"),
     ],
     ids=lambda value: value[:24],
 )
