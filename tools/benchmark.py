@@ -1,6 +1,6 @@
 """facetrain beside its peers, on the same data and cores. Prints the tables of docs/performance.md.
 
-python -m tools.benchmark loader|builder|scale --data ../shared/data --work /tmp/benchmark
+python -m tools.benchmark loader|builder|packer|scale --data ../shared/data --work /tmp/benchmark
 """
 
 import argparse
@@ -17,6 +17,7 @@ import sys
 import tarfile
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -82,7 +83,7 @@ def row(*cells: object) -> None:
     )
 
 
-def builder(data: Path, work: Path, repeats: int) -> None:
+def builder(data: Path, work: Path, repeats: int, only: str = "yunet") -> None:
     loose, out = read_all(data / "vggface2"), work / "built"
     inputs = {
         "VGGFace2, 632": copies(loose, 632, work / "loose-small"),
@@ -105,7 +106,7 @@ def builder(data: Path, work: Path, repeats: int) -> None:
         return count / statistics.median(seconds for seconds, _ in runs), f"{int(runs[0][1] or count) / count:.1%}"
 
     row("Input", "Detector", "Images/s", "Found", "Peer", "Images/s", "Found", "Ratio")
-    for name, detector, peers in cases:
+    for name, detector, peers in (case for case in cases if case[1] == only):
         flags = ["--format", "folder", "--detector", detector, "--out", out]
         ours, found = rate(lambda source, flags=flags: [*FACETRAIN, "shards", "build", source, *flags], inputs[name])
         for peer in peers:
@@ -191,7 +192,7 @@ def scale(data: Path, work: Path, repeats: int) -> None:
 
 
 def main() -> None:
-    parts = {"loader": loader, "builder": builder, "scale": scale}
+    parts = {"loader": loader, "builder": builder, "packer": partial(builder, only="none"), "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path, required=True, help="holds vggface2/, vmer/, fairface/ and weights/")

@@ -30,9 +30,7 @@ def run(task: Task) -> str:
     """Returns the shard's sha256."""
     if task.piece.exists() and (task.out / task.path).exists():
         return str(spool.read(task.piece).schema.metadata[b"sha256"].decode())
-    taken = [spool.read(path).take(places) for path, places in task.places]
-    jpegs = [jpeg for batch in taken for jpeg in batch["jpeg"]]
-    rows = pa.Table.from_batches(taken).drop_columns("jpeg")
+    rows, jpegs = _gather(task.places)
     order = np.argsort(rows["key"].to_numpy())
     rows = rows.take(order)
     names = {
@@ -49,10 +47,9 @@ def run(task: Task) -> str:
     (task.out / task.path).parent.mkdir(exist_ok=True)
     with files.atomic(task.out / task.path, task.out / WORK) as temporary, temporary.open("wb", 1 << 20) as file:
         for number, (key, place) in enumerate(zip(keys, order.tolist(), strict=True)):
-            jpeg = jpegs[place].as_py()
+            holder, jpeg = jpegs[place]
             if xxhash.xxh3_64_intdigest(jpeg) != checksums[number]:
-                holder = np.searchsorted(np.cumsum([len(batch) for batch in taken]), place, "right")
-                raise spool.damaged(task.places[holder][0], "a checksum fails")
+                raise spool.damaged(holder, "a checksum fails")
             sample = (
                 tar.member(f"{key}.jpg", jpeg)
                 + tar.member(f"{key}.cls", b"%d" % mains[number])
@@ -79,3 +76,17 @@ def run(task: Task) -> str:
     }
     spool.write(task.piece, pa.table(index, metadata={"sha256": digest.hexdigest()}))
     return digest.hexdigest()
+
+
+def _gather(places: list[tuple[Path, Ints]]) -> tuple[pa.Table, list[tuple[Path, memoryview]]]:
+    """The rows' small columns, and each JPEG where it lies in its mapped spool file, uncopied."""
+    small, jpegs = [], []
+    for path, rows in places:
+        batch = spool.read(path)
+        small.append(batch.drop_columns("jpeg").take(rows))
+        _, offsets, content = batch["jpeg"].buffers()
+        bounds, view = np.frombuffer(offsets, np.int32), memoryview(content)
+        jpegs += [
+            (path, view[start:end]) for start, end in zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)
+        ]
+    return pa.Table.from_batches(small), jpegs

@@ -108,9 +108,9 @@ class Writer:
         self._writing.result()
         waiting, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
         if waiting:
-            # In key order, each shard takes one stretch of each file rather than rows from all over it.
-            path = self.folder / self._name
-            self._writing = self._thread.submit(lambda: write(path, pa.Table.from_batches(waiting).sort_by("key")))
+            # In this order, each shard takes a few stretches of each file rather than rows from all over it.
+            path, order = self.folder / self._name, [(name, "ascending") for name in ("split", "labels", "key")]
+            self._writing = self._thread.submit(lambda: write(path, pa.Table.from_batches(waiting).sort_by(order)))
         self._flushed = time.monotonic()
 
     def close(self) -> None:
