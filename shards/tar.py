@@ -9,7 +9,7 @@ _TIME = b"00000000000\0"
 _FIXED_SUM = sum(_OWNER + _TIME + b" " * 8 + _TAIL)
 
 
-def member(name: str, content: bytes | memoryview) -> bytes:
+def member(name: str, content: bytes) -> bytes:
     """A ustar member with a short ASCII name. Its content starts BLOCK bytes in."""
     encoded, size = name.encode(), b"%011o\0" % len(content)
     checksum = b"%06o\0 " % (_FIXED_SUM + sum(encoded) + sum(size))

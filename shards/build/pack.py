@@ -78,8 +78,8 @@ def run(task: Task) -> str:
     return digest.hexdigest()
 
 
-def _gather(places: list[tuple[Path, Ints]]) -> tuple[pa.Table, list[tuple[Path, memoryview]]]:
-    """The rows' small columns, and each JPEG where it lies in its mapped spool file, uncopied."""
+def _gather(places: list[tuple[Path, Ints]]) -> tuple[pa.Table, list[tuple[Path, bytes]]]:
+    """The rows' small columns, and each JPEG with the file that held it. Only one file is mapped at a time."""
     small, jpegs = [], []
     for path, rows in places:
         batch = spool.read(path)
@@ -87,6 +87,7 @@ def _gather(places: list[tuple[Path, Ints]]) -> tuple[pa.Table, list[tuple[Path,
         _, offsets, content = batch["jpeg"].buffers()
         bounds, view = np.frombuffer(offsets, np.int32), memoryview(content)
         jpegs += [
-            (path, view[start:end]) for start, end in zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)
+            (path, bytes(view[start:end]))
+            for start, end in zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)
         ]
     return pa.Table.from_batches(small), jpegs

@@ -33,7 +33,9 @@ SCHEMA = pa.schema(
         "jpeg": pa.binary(),
     }
 )
-FLUSH_ROWS, FLUSH_BYTES, FLUSH_SECONDS = 32_768, 64 << 20, 20
+FLUSH_ROWS, FLUSH_SECONDS = 32_768, 20
+# Files start small, since a short build waits for its last one, and grow, since every shard opens all of them.
+FIRST_BYTES, MOST_BYTES, GROWTH = 16 << 20, 96 << 20, 1.05
 
 
 def read(path: Path) -> pa.RecordBatch:
@@ -93,6 +95,7 @@ class Writer:
         self._waiting: list[pa.RecordBatch] = []
         self._rows = self._bytes = 0
         self._flushed = time.monotonic()
+        self._limit: float = FIRST_BYTES
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[object] = self._thread.submit(int)
 
@@ -100,12 +103,13 @@ class Writer:
         self._waiting.append(batch)
         self._rows, self._bytes = self._rows + len(batch), self._bytes + batch.nbytes
         self._name = f"{count:012}-{digest}.arrow"
-        if self._rows >= FLUSH_ROWS or self._bytes >= FLUSH_BYTES or time.monotonic() - self._flushed > FLUSH_SECONDS:
+        if self._rows >= FLUSH_ROWS or self._bytes >= self._limit or time.monotonic() - self._flushed > FLUSH_SECONDS:
             self._flush()
 
     def _flush(self) -> None:
         """Write in the background, so that the workers stay fed, but never begin a file before the last is whole."""
         self._writing.result()
+        self._limit = min(MOST_BYTES, GROWTH * self._limit)
         waiting, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
         if waiting:
             # In this order, each shard takes a few stretches of each file rather than rows from all over it.
