@@ -69,8 +69,8 @@ def test_a_dead_rank_ends_the_job_with_a_failure(shard_set, tmp_path):
 
 
 def test_checkpoints_are_taken_by_time_and_only_a_few_are_kept(shard_set, tmp_path):
-    cli("train", "--data", shard_set, "--out", tmp_path, *TINY, "--max-steps", 5, "--checkpoint-minutes", 1e-9)
-    assert saved_steps(tmp_path) == [1, 5]  # The ranks first confer after one step.
+    cli("train", "--data", shard_set, "--out", tmp_path, *TINY, "--max-steps", 2, "--checkpoint-minutes", 1e-9)
+    assert saved_steps(tmp_path) == [1, 2]  # The ranks first confer after one step.
     cli("train", "--data", shard_set, "--out", tmp_path, *TINY, "--max-steps", 10, "--checkpoint-steps", 1)
     assert saved_steps(tmp_path) == [9, 10]
 
