@@ -85,6 +85,9 @@ class TrainSettings(DataSettings):
     checkpoint_minutes: float = Field(10, gt=0, description="the time after which a checkpoint is due")
 
 
+# These decide which rows are held out. A model records them, so that evaluation can find the same rows.
+CARVING = {"train_splits", "test_split", "val_fraction", "test_fraction"}
+
 # These do not change what a run computes, so they may differ when it resumes. Its length is checked separately.
 FREE_ON_RESUME = {
     *DataSettings.model_fields,

@@ -14,7 +14,7 @@ import torch
 from torch import distributed
 
 from dist_train.cluster.fetch import DEFAULT, sources
-from dist_train.data.augment import Augmentation, draw, plan
+from dist_train.data.augment import TRIAL, draw, plan
 from dist_train.data.cpu import CpuDecoder
 from dist_train.data.decoders import checked_dali, dali_extra, difference
 from dist_train.data.index import FaceIndex
@@ -66,7 +66,7 @@ def _dali() -> str:
         raise Absent(f"not installed, so the CPU loader would be used; install the `{dali_extra()}` extra")
     random, count, size, device = np.random.default_rng(0), 32, 96, _device()
     jpegs = [cv2.imencode(".jpg", draw_face(person, "glasses", random)[0])[1].tobytes() for person in range(count)]
-    trial = jpegs, plan(Augmentation(0.5, 0.5, 0.5, 0.5), draw(0, 0, count), np.full(count, SIZE, np.int32), size, 1)
+    trial = jpegs, plan(TRIAL, draw(0, 0, count), np.full(count, SIZE, np.int32), size, 1)
     cpu = CpuDecoder(size, device, 1)
     gap = difference(cpu, checked_dali(cpu, size, device, count, trial), *trial)
     return f"decodes on {device}, within {gap:.1f} of 255 of the CPU loader"

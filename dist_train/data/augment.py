@@ -26,6 +26,7 @@ class Augmentation:
 
 
 AUGMENTATIONS = {"vmer": Augmentation(0.25, 0.25, 0.25, 0.5), "flip": Augmentation(flip=0.5), "none": Augmentation()}
+TRIAL = Augmentation(0.5, 0.5, 0.5, 0.5)  # For comparing loaders: a small batch should show every change.
 
 
 class Plan(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dist_train.data.augment import AUGMENTATIONS, Augmentation, Plan, draw, plan
+from dist_train.data.augment import AUGMENTATIONS, TRIAL, Augmentation, Plan, draw, plan
 from dist_train.data.decoders import choose_decoder
 from dist_train.data.index import FaceIndex, Rows
 from dist_train.data.reader import LocalStore, Reader
@@ -53,7 +53,7 @@ class Feed:
         self._size, self._zoom = image_size, zoom
         self.reader = Reader(index, store)
         rows = trial_rows[:: -(-len(trial_rows) // min(batch_size, 64))]
-        trial = self._load(Request(rows, Augmentation(0.5, 0.5, 0.5, 0.5), draw(0, 0, len(rows))))
+        trial = self._load(Request(rows, TRIAL, draw(0, 0, len(rows))))
         self.decoder = choose_decoder(loader, image_size, device, workers, batch_size, trial)
 
     def _load(self, request: Request) -> tuple[list[bytes], Plan]:
@@ -79,8 +79,11 @@ class Feed:
 
     def once(self, rows: Rows, rank: int = 0, world_size: int = 1) -> Generator[Batch, None, None]:
         """Each row exactly once over the ranks, unaugmented, in batches that are the same at any number of ranks."""
-        starts = range(0, len(rows), self.batch_size)[rank::world_size]
-        return self.batches(self.stretch(rows, start) for start in starts)
+        return self.batches(self.stretch(rows, start) for start in self.starts(rows, rank, world_size))
+
+    def starts(self, rows: Rows, rank: int, world_size: int) -> range:
+        """Where a rank's batches begin in a pass through `rows`."""
+        return range(0, len(rows), self.batch_size)[rank::world_size]
 
     def stretch(self, rows: Rows, start: int) -> Request:
         """The batch that begins at `start` in a pass through ascending `rows`."""

@@ -89,6 +89,7 @@ class FaceLoader:
             device=torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")),
             workers=workers or cores_of_rank(),
         )
+        self._starts = self.feed.starts(self.rows, rank, world_size)
         self.epoch = 0
         self._augmentation, self._seed = AUGMENTATIONS[augment], seed
         self._batch_size, self._share = batch_size, slice(rank, None, world_size)
@@ -97,7 +98,7 @@ class FaceLoader:
         """This rank's batches in an epoch. Under `once`, a rank may have one fewer than another."""
         if self.sampler:
             return self.sampler.steps_per_epoch
-        return len(range(0, len(self.rows), self.feed.batch_size)[self._share])
+        return len(self._starts)
 
     def __iter__(self) -> Iterator[Batch]:
         self.epoch += 1
@@ -115,7 +116,7 @@ class FaceLoader:
         if self.sampler:
             rows, draws = self.sampler.batch(step)[self._share], draw(self._seed, step, self._batch_size)[self._share]
             return Request(rows, self._augmentation, draws, partial(self.sampler.forecast, step))
-        start = range(0, len(self.rows), self.feed.batch_size)[self._share][step % len(self)]
+        start = self._starts[step % len(self)]
         plain = self.feed.stretch(self.rows, start)
         draws = draw(seed_for(self._seed, start), step // len(self), len(plain.rows))
         return plain._replace(augmentation=self._augmentation, draws=draws)

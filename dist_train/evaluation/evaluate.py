@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dist_train.config import CARVING
 from dist_train.data.feed import Feed
 from dist_train.data.index import FaceIndex, Rows
 from dist_train.data.reader import open_data
@@ -88,7 +89,7 @@ def _select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> S
     about = model.about
     index = FaceIndex(data, settings.label or about.label)
     carved_here = data.fingerprint == about.data.fingerprint and index.label == about.label
-    carving = about.data.model_dump(exclude={"fingerprint", "build_settings"})
+    carving = about.data.model_dump(include=CARVING)
     splits = Splits(index, **carving) if carved_here else Splits(index)
     usual = splits.test_split if carved_here or not splits.test_is_carved else None
     split = settings.split or usual or (next(iter(data.splits)) if len(data.splits) == 1 else None)

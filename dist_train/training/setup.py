@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dist_train.config import TrainSettings
+from dist_train.config import CARVING, TrainSettings
 from dist_train.data.loader import FaceLoader
 from dist_train.data.randomness import seed_for
 from dist_train.models import backbones
@@ -40,10 +40,9 @@ def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> 
     check_installed(settings)
     shared = {"label", "image_size", "batch_size", "sampling", "augment", "seed", "loader", "shuffle_window"}
     shared |= {"cache", "cache_gb"}
-    carving = {"train_splits", "test_split", "val_fraction", "test_fraction"}
     loader = FaceLoader(
         settings.data,
-        **settings.model_dump(include=shared | carving),
+        **settings.model_dump(include=shared | CARVING),
         rank=ranks.rank,
         world_size=ranks.count,
         device=ranks.device,
@@ -118,6 +117,6 @@ def describe_model(job: Job, model: Classifier) -> About:
         data=TrainingData(
             fingerprint=job.fingerprint,
             build_settings=manifest.settings,
-            **settings.model_dump(include={"train_splits", "test_split", "val_fraction", "test_fraction"}),
+            **settings.model_dump(include=CARVING),
         ),
     )
