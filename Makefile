@@ -8,16 +8,17 @@ PIP_ARGS ?=
 demo: .venv/.base
 	$(BIN)/facetrain demo --out demo
 
-test: lint .venv/.opencv5
+test: lint .venv/.opencv5 .venv/.gradcam
 	$(BIN)/pytest -n 2 --dist loadgroup
 
-quick: .venv/.dev
+quick: .venv/.dev .venv/.gradcam
 	$(BIN)/pytest -n 2 -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -29,6 +30,11 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e ".[dev,dali,deepspeed,res10,s3]" $(PIP_ARGS)
 	touch $@ .venv/.base
+
+# grad-cam, which the activation maps are checked against, would bring a second OpenCV with it.
+.venv/.gradcam: | .venv/.dev
+	$(BIN)/pip install --quiet --no-deps grad-cam ttach
+	touch $@
 
 # The res10 extra holds OpenCV at 4. The tests try OpenCV 5 from this second copy.
 .venv/.opencv5: | .venv/.dev

@@ -1,151 +1,122 @@
-"""The `facetrain` command. Heavy imports wait until a command runs, so that help is instant."""
+"""The `facetrain` command line: its flags, and its exit statuses. `commands` has what each command does."""
 
 import argparse
+import difflib
 import errno
+import importlib.metadata
 import io
-import json
 import logging
 import os
-import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import Any, NoReturn
 
 import shards.cli
-from dist_train import config
-from dist_train.evaluation.settings import EvaluateSettings
+from dist_train import commands, config
+from dist_train.evaluation.settings import EvaluateSettings, PredictionsSettings
+from dist_train.experiments.definition import ExperimentSettings
+from dist_train.explaining.settings import ExplainSettings
 from shards import options
-from shards.errors import Failure, InputError
+from shards.errors import Failure
 from shards.progress import log
 
-if TYPE_CHECKING:
-    from dist_train.ranks import Ranks
+RUN: dict[str, Any] = {"type": Path, "metavar": "RUN", "help": "a run, or its model folder"}
 
-Handler = Callable[[argparse.Namespace], None]
+
+class _Parser(argparse.ArgumentParser):
+    """Left to itself, argparse passes a mistyped flag up to the top, whose help does not list the right one."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        known = sorted(flag for action in self._actions for flag in action.option_strings if flag.startswith("--"))
+        for word in args if self.get_default("handler") else ():
+            if word == "--":
+                break
+            if (flag := word.partition("=")[0]).startswith("--") and flag not in known and " " not in flag:
+                close = "".join(f"Did you mean {name}? " for name in difflib.get_close_matches(flag, known, 1))
+                self.exit(2, f"{self.prog} has no flag {flag}. {close}Choose from: {', '.join(known)}.\n")
+        return super().parse_known_args(args, namespace)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See --help.\n")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print("facetrain", importlib.metadata.version("facetrain"))
+        parser.exit()
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser("facetrain", description="Train face-attribute classifiers on millions of images.")
-    commands = top.add_subparsers(required=True, metavar="COMMAND")
+    top = _Parser("facetrain", description="Train face-attribute classifiers on millions of images.")
+    top.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    top.set_defaults(parser=top)
+    group = top.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, handler: Handler) -> argparse.ArgumentParser:
-        made = commands.add_parser(name, help=handler.__doc__, description=handler.__doc__, allow_abbrev=False)
+    def command(handler: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+        name = handler.__name__.replace("_", "-")
+        made = group.add_parser(name, help=handler.__doc__, description=handler.__doc__, allow_abbrev=False)
         made.set_defaults(handler=handler)
         return made
 
-    info = shards.cli.add_commands(commands.add_parser("shards", help="Build, check and describe shard sets."))["info"]
-    info.add_argument(
-        "--contact-sheet", type=Path, metavar="FILE", help="write crops and their augmentations as an image"
-    )
-    info.set_defaults(handler=_info)
-    train = command("train", _train)
-    options.add_flags(train, config.TrainSettings, show_defaults=False)
+    info = shards.cli.add_commands(group.add_parser("shards", help="Build, check and describe shard sets."))["info"]
+    info.add_argument("--contact-sheet", type=Path, metavar="FILE", help="draw crops and their augmentations here")
+    info.set_defaults(handler=commands.info)
+
+    options.add_flags(train := command(commands.train), config.TrainSettings, show_defaults=False)
     train.add_argument("--dry-run", action="store_true", help="print the settings, quotas and step counts, and stop")
-    evaluate = command("evaluate", _evaluate)
-    evaluate.add_argument("run", type=Path, metavar="RUN", help="a run, or its model folder")
-    options.add_flags(evaluate, EvaluateSettings)
-    agreement = command("agreement", _agreement)
-    add = agreement.add_argument
+
+    options.add_flags(evaluate := command(commands.evaluate), EvaluateSettings, PredictionsSettings)
+    evaluate.add_argument("run", nargs="?", **RUN)
+
+    add = command(commands.compare).add_argument
+    for name in ("first", "second"):
+        add(name, type=Path, metavar=name.upper(), help="a tested run, an evaluation's folder, or a predictions file")
+    add("--json", action="store_true", help="print JSON")
+
+    experiment = command(commands.experiment)
+    experiment.add_argument("name", metavar="NAME|FILE", help="vmer-paper, adience-cv, or a YAML file")
+    options.add_flags(experiment, ExperimentSettings)
+    for_runs = experiment.add_argument_group("for every run")
+    options.add_flags(for_runs, config.TrainSettings, show_defaults=False, but=["data", "out"])
+
+    add = command(commands.predict).add_argument
+    add("run", **RUN)
+    add("sources", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER", help="photos, folders, or tar or zip archives")
+    add("--out", type=Path, required=True, metavar="FILE.csv", help="gets a row for each photo")
+    add("--detector", choices=["yunet", "res10", "none"], help="in place of the training shards'; `none` is for crops")
+    add("--boxes", type=Path, metavar="FILE.csv", help="take the faces from this table's file, x, y, w and h columns")
+
+    options.add_flags(explain := command(commands.explain), ExplainSettings)
+    explain.add_argument("run", **RUN)
+
+    add = command(commands.report).add_argument
+    add("folder", type=Path, metavar="DIR", help="a run or an experiment")
+    add("--faces", action="store_true", help="also show the single faces that `explain` drew")
+
+    add = command(commands.export).add_argument
+    add("run", **RUN)
+    add("--out", type=Path, metavar="FILE.onnx", help="the file to write (default: RUN/model.onnx)")
+
+    add = command(commands.agreement).add_argument
     add("annotators", type=Path, nargs="+", metavar="PATH", help="a file or folder for each annotator, or their parent")
     add("--tie-break", type=Path, nargs="+", default=[], metavar="PATH", help="further labels, which settle ties")
     add("--out", type=Path, metavar="FILE.csv", help="write each item's votes and outcome here")
     add("--json", action="store_true", help="print JSON")
-    add = command("fetch", _fetch).add_argument
-    add("names", nargs="*", metavar="NAME", help="backbones and detectors (default: yunet and the named backbones)")
+
+    add = command(commands.fetch).add_argument
+    add("names", nargs="*", metavar="NAME", help="backbones and detectors (default: yunet and timm's named backbones)")
     add("--out", type=Path, metavar="DIR", help="the folder to fill (default: FACETRAIN_WEIGHTS, else the caches)")
-    command("doctor", _doctor).add_argument("--data", metavar="DIR", help="a shard set or its URL, to check as well")
-    command("init", _init).add_argument("folder", type=Path, metavar="DIR", help="where launch/ and slurm/ go")
-    command("demo", _demo).add_argument("--out", type=Path, default=Path("demo"), metavar="DIR", help="(default: demo)")
+
+    command(commands.doctor).add_argument("--data", metavar="DIR", help="a shard set or its URL, to check as well")
+    command(commands.init).add_argument("folder", type=Path, metavar="DIR", help="where launch/ and slurm/ go")
+    add = command(commands.demo).add_argument
+    add("--out", type=Path, default=Path("demo"), metavar="DIR", help="the folder to fill (default: demo)")
+
+    add = command(commands.experiment_run).add_argument
+    add("folder", type=Path, metavar="DIR", help="the experiment")
+    add("name", metavar="NAME", help="the run, as in its tasks/")
     return top
-
-
-@contextmanager
-def _ranks() -> Iterator["Ranks"]:
-    from dist_train.ranks import Ranks
-
-    ranks = Ranks()
-    try:
-        yield ranks
-    finally:
-        ranks.close(together=sys.exc_info()[0] is None)
-
-
-def _info(arguments: argparse.Namespace) -> None:
-    shards.cli.show_info(arguments)
-    if arguments.contact_sheet:  # Augmentation belongs to the trainer, so this flag is added here.
-        from dist_train.reporting.contact_sheet import write_contact_sheet
-
-        write_contact_sheet(arguments.folder, arguments.contact_sheet)
-
-
-def _agreement(arguments: argparse.Namespace) -> None:
-    """Combine annotators' labels by majority vote, and measure how well they agree."""
-    from shards import agreement
-
-    report = agreement.compare(arguments.annotators, arguments.tie_break, arguments.out)
-    print(json.dumps(report, indent=1) if arguments.json else agreement.as_text(report))
-
-
-def _train(arguments: argparse.Namespace) -> None:
-    """Fine-tune a model, or resume doing so. For several processes, give these flags to dist_train/main.py."""
-    flags = options.given(arguments, config.TrainSettings)
-    settings = config.resolve(flags)
-    with _ranks() as ranks:
-        from dist_train.training.train import dry_run, train
-
-        (dry_run if arguments.dry_run else train)(settings, flags, ranks)
-
-
-def _evaluate(arguments: argparse.Namespace) -> None:
-    """Score a model on a split. For several processes: accelerate launch -m dist_train evaluate ..."""
-    settings = options.checked(EvaluateSettings, options.given(arguments, EvaluateSettings))
-    with _ranks() as ranks:
-        from dist_train.evaluation import evaluate, metrics
-
-        scores = evaluate.evaluate(arguments.run, settings, ranks)
-        if ranks.is_main:
-            print(metrics.as_text(scores))
-
-
-def _fetch(arguments: argparse.Namespace) -> None:
-    """Download weights now, for machines that have no network."""
-    from dist_train.cluster.fetch import fetch
-
-    fetch(arguments.names, arguments.out)
-
-
-def _doctor(arguments: argparse.Namespace) -> None:
-    """Check torch, CUDA, NCCL, DALI, DeepSpeed, weights and data on this machine."""
-    from dist_train.cluster.doctor import doctor
-
-    doctor(arguments.data)
-
-
-def _init(arguments: argparse.Namespace) -> None:
-    """Copy the launch configurations, recipes and SLURM scripts out for editing."""
-    targets = [arguments.folder / name for name in ("launch", "slurm")]
-    if taken := [target for target in targets if target.exists()]:
-        raise InputError(f"{taken[0]} exists already, and may hold your edits. Choose another folder.")
-    for target in targets:
-        print(shutil.copytree(config.TEMPLATES / target.name, target))
-
-
-def _demo(arguments: argparse.Namespace) -> None:
-    """Draw synthetic faces, then build, train and evaluate on them. Needs no dataset and no weights."""
-    from shards.synthetic import write_dataset
-
-    photos, data, run = (str(arguments.out / name) for name in ("photos", "shards", "run"))
-    log.info(f"Drawing synthetic faces in {photos}. They are cartoons, so the scores below say nothing of real faces.")
-    write_dataset(Path(photos), people=500, photos_each=8)
-    for line in (
-        ["shards", "build", photos, "--format", "csv", "--detector", "boxes", "--out", data],
-        ["train", "--data", data, "--out", run, "--recipe", "demo"],
-    ):
-        log.info(f"\n$ facetrain {' '.join(line)}")
-        step = parser().parse_args(line)
-        step.handler(step)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

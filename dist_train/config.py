@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import Field, field_validator
@@ -25,7 +25,7 @@ class DataSettings(Options):
     loader: Literal["auto", "dali", "cpu"] = Field("auto", description="`auto` is DALI on CUDA, else the CPU loader")
     workers: int | None = Field(None, ge=1, description="loader threads on each rank (default: its share of the cores)")
 
-    @field_validator("out", "cache", check_fields=False)
+    @field_validator("out", "cache", "feature_cache", check_fields=False)
     @classmethod
     def _on_disk(cls, folder: str | None) -> str | None:
         if folder and "://" in folder:
@@ -48,12 +48,31 @@ class TrainSettings(DataSettings):
     val_fraction: float = Field(0.1, ge=0, le=0.5, description="the share of the training splits that is held out")
     test_fraction: float = Field(0.1, ge=0, le=0.5, description="the share of a lone `all` split that is the test")
 
-    backbone: str = Field("resnet50", description="vgg16, resnet50, resnet34, mobilenet_v2, or timm/NAME")
-    weights: str | None = Field(None, description="a file of backbone weights, or `none` (default: ImageNet's)")
+    backbone: str = Field(
+        "resnet50", description="vgg16, vggface, resnet50, resnet34, mobilenet_v2, googlenet, or timm/NAME"
+    )
+    weights: str | None = Field(
+        None, description="a file of backbone weights, an earlier run, or `none` (default: the published ones)"
+    )
     image_size: int = Field(224, ge=32, le=1024, description="the side of the model's input, in pixels")
-    dropout: float = Field(0.0, ge=0, lt=1, description="dropout before the last layer")
+    crop_fraction: float = Field(
+        1.0, ge=0.5, le=1, description="train on random crops of this share of a face's side, and predict from three"
+    )
+    face_ratio: float | None = Field(
+        None, gt=0, le=2, description="reframe the crops so that the face spans this much of them"
+    )
+    head: list[Annotated[int, Field(ge=1, le=1 << 15)]] = Field(
+        [], max_length=16, description="the hidden widths of a new head, in place of the backbone's dense layers"
+    )
+    freeze_trunk: bool = Field(False, description="train only a new head")
+    feature_cache: str | None = Field(
+        None, description="keep a frozen trunk's features of five fixed crops in this folder, and train from those"
+    )
+    dropout: float = Field(0.0, ge=0, lt=1, description="dropout after each hidden dense layer, or before the last")
 
-    sampling: Literal["balanced", "prior", "shuffle"] = Field("prior", description="each class's share of a batch")
+    sampling: Literal["balanced", "balanced-subset", "prior", "shuffle"] = Field(
+        "prior", description="each class's share of a batch"
+    )
     shuffle_window: int = Field(16, ge=1, description="how many shards of a class are shuffled together")
     batch_size: int = Field(64, ge=1, le=1 << 17, description="the global batch, over all ranks")
     augment: Literal["vmer", "flip", "none"] = Field("vmer", description="the augmentation of training images")
@@ -61,9 +80,13 @@ class TrainSettings(DataSettings):
 
     optimizer: Literal["adam", "adamw", "sgd"] = Field("adam", description="the optimizer")
     lr: float = Field(5e-4, gt=0, description="the learning rate at the start")
+    schedule: Literal["step", "plateau", "cosine"] = Field(
+        "step", description="decay the rate every few epochs, when validation stalls, or smoothly to zero"
+    )
     lr_decay: float = Field(0.5, gt=0, le=1, description="what the learning rate is multiplied by at each decay")
-    lr_decay_epochs: int = Field(6, ge=1, description="epochs between decays")
-    warmup_steps: int | None = Field(None, ge=0, description="steps to climb to that rate (default: 0; vgg16: 200)")
+    lr_decay_epochs: int = Field(6, ge=1, description="epochs between decays; under `plateau`, epochs with no gain")
+    lr_decays: int = Field(3, ge=0, description="under `plateau`: how many decays come before stopping early may")
+    warmup_steps: int | None = Field(None, ge=0, description="steps to climb to the rate (default: 0; a VGG: 200)")
     clip_norm: float | None = Field(None, gt=0, description="scale each step's gradient down to this length")
     weight_decay: float = Field(5e-5, ge=0, description="an L2 penalty; decoupled under adamw")
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum")
@@ -79,20 +102,31 @@ class TrainSettings(DataSettings):
         "auto", description="DDP or a DeepSpeed ZeRO stage; `auto` follows the launcher's configuration"
     )
     accumulation: int = Field(1, ge=1, description="passes into which each rank cuts its share, to save memory")
+    by: list[str] | None = Field(
+        None, description="labels to break the test score down by, or `none` (default: up to three small ones)"
+    )
     trackers: list[Literal["tensorboard", "wandb", "mlflow"]] = Field([], description="where else to log metrics")
     log_steps: int = Field(20, ge=1, description="steps between log lines")
     checkpoint_steps: int | None = Field(None, ge=1, description="also take a checkpoint every N steps")
     checkpoint_minutes: float = Field(10, gt=0, description="the time after which a checkpoint is due")
 
+    @property
+    def head_widths(self) -> list[int] | None:
+        """None if the backbone keeps its own dense layers."""
+        return self.head if self.head or self.freeze_trunk else None
+
 
 # These decide which rows are held out. A model records them, so that evaluation can find the same rows.
 CARVING = {"train_splits", "test_split", "val_fraction", "test_fraction"}
 
-# These do not change what a run computes, so they may differ when it resumes. Its length is checked separately.
+LENGTH = {"epochs", "max_steps"}
+
+# These do not change what a run computes, so they may differ when it resumes. Its length, and whether it
+# has a feature cache at all, are checked separately.
 FREE_ON_RESUME = {
     *DataSettings.model_fields,
     *("out", "recipe", "engine", "accumulation", "trackers", "log_steps", "checkpoint_steps", "checkpoint_minutes"),
-    *("epochs", "max_steps"),
+    *("by", "feature_cache", *LENGTH),
 }
 
 
@@ -114,10 +148,21 @@ def _recipe(name: str, above: tuple[Path, ...]) -> dict[str, Any]:
         raise unknown("recipe or file", name, recipes())
     if path.resolve() in above:
         raise InputError(f"The recipe {path} is its own base.")
-    values = {fold(key).replace("-", "_"): value for key, value in read_mapping(path).items()}
-    values = {key: None if value in ("", "null", "~") else value for key, value in values.items()}
+    values = settings_in(read_mapping(path))
     base = values.pop("base", None)
     return {**(_recipe(str(base), (*above, path.resolve())) if base else {}), **values}
+
+
+def setting_name(name: Any) -> str:
+    return fold(str(name)).lstrip("-").replace("-", "_")
+
+
+def settings_in(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """With names spelled as the fields are, and YAML's ways of saying nothing as None."""
+    named = {setting_name(key): None if value in ("", "null", "~") else value for key, value in mapping.items()}
+    if len(named) < len(mapping):
+        raise InputError(f"One setting is given twice, spelled differently, among: {', '.join(mapping)}.")
+    return named
 
 
 class _TextLoader(yaml.BaseLoader):

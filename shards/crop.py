@@ -22,6 +22,10 @@ def face_ratio(margin: float) -> float:
     return 1 / (1 + 2 * margin)
 
 
+def margin_for(ratio: float) -> float:
+    return (1 / ratio - 1) / 2
+
+
 def square(box: Box, margin: float) -> Box:
     side = max(1, round(max(box.w, box.h) / face_ratio(margin)))
     return Box(box.x + (box.w - side) // 2, box.y + (box.h - side) // 2, side, side)

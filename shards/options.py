@@ -2,7 +2,7 @@
 
 import argparse
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -17,8 +17,17 @@ class Options(BaseModel):
 T = TypeVar("T", bound=Options)
 
 
-def add_flags(parser: argparse.ArgumentParser, options: type[Options], *, show_defaults: bool = True) -> None:
-    for name, field in options.model_fields.items():
+def add_flags(
+    parser: argparse._ActionsContainer,
+    *alternatives: type[Options],
+    show_defaults: bool = True,
+    but: Sequence[str] = (),
+) -> None:
+    """The flags of all the `alternatives`. One is required only if all of them need it."""
+    fields = {
+        name: field for options in alternatives for name, field in options.model_fields.items() if name not in but
+    }
+    for name, field in fields.items():
         kinds = [field.annotation, *get_args(field.annotation)]
         kinds += [inner for kind in kinds if get_origin(kind) is list for inner in get_args(kind)]
         choices = next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), None)
@@ -30,10 +39,11 @@ def add_flags(parser: argparse.ArgumentParser, options: type[Options], *, show_d
         if any(get_origin(kind) is list for kind in kinds):
             shape["nargs"] = "+"
         text = field.description or ""
-        if show_defaults and not field.is_required() and field.default not in (None, False, []):
+        if show_defaults and not field.is_required() and field.default not in (None, False, [], ""):
             text += f" (default: {field.default})"
         flag = "--" + name.replace("_", "-")
-        parser.add_argument(flag, default=argparse.SUPPRESS, required=field.is_required(), help=text, **shape)
+        required = field.is_required() and all(name in options.model_fields for options in alternatives)
+        parser.add_argument(flag, default=argparse.SUPPRESS, required=required, help=text, **shape)
 
 
 def given(arguments: argparse.Namespace, options: type[Options]) -> dict[str, Any]:
@@ -51,6 +61,8 @@ def checked(options: type[T], values: Mapping[str, Any], origin: str = "") -> T:
             if found["type"] == "extra_forbidden":
                 close = difflib.get_close_matches(name, options.model_fields) or list(options.model_fields)
                 problems.append(f"there is no setting {name!r} (try {', '.join(close)})")
+            elif found["type"] == "missing":
+                problems.append(f"--{name.replace('_', '-')} is needed")
             else:
                 problems.append(f"--{name.replace('_', '-')} {found['input']!r}: {found['msg']}")
         raise InputError(origin + "; ".join(problems)) from None

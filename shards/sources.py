@@ -17,6 +17,7 @@ from typing import Any
 from shards.errors import InputError
 
 MAX_FILE_BYTES = 128 << 20
+TOO_LARGE = f"too large: over {MAX_FILE_BYTES >> 20} MiB"
 MAX_DEPTH = 64
 ARCHIVE = re.compile(r"\.(zip|tgz|tar(\.(gz|bz2|xz))?)$", re.IGNORECASE)
 SPLIT = re.compile(r"train(ing)?|val(id|idation)?|dev|test(ing)?|all|fold\d+", re.IGNORECASE)
@@ -68,7 +69,7 @@ def members(sources: Sequence[Path], skip: Path, *, tars: bool = False) -> Itera
             if titled and not member.name.startswith(f"{title}/"):
                 member.name = f"{title}/{member.name}"
             if member.size > MAX_FILE_BYTES:
-                member.fault = f"too large: over {MAX_FILE_BYTES >> 20} MiB"
+                member.fault = TOO_LARGE
             member.position = (number + member.position) / len(roots)
             yield member
 

@@ -18,11 +18,13 @@ from shards.errors import Failure
 
 A = TypeVar("A")
 R = TypeVar("R")
+CORES = "FACETRAIN_CORES"  # Caps the cores of a process that shares the machine with others.
 
 
 def cores() -> int:
     """The cores that this process may use, which under SLURM is fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, int(os.environ.get(CORES, allowed)))
 
 
 def cores_of_rank() -> int:

@@ -19,6 +19,7 @@ from dist_train.data.cpu import CpuDecoder
 from dist_train.data.decoders import checked_dali, dali_extra, difference
 from dist_train.data.index import FaceIndex
 from dist_train.data.reader import Reader, open_data
+from dist_train.hardware import default_device
 from shards.errors import Failure
 from shards.synthetic import SIZE, draw_face
 from shards.weights import NotFetched
@@ -26,10 +27,6 @@ from shards.weights import NotFetched
 
 class Absent(Exception):
     """A part that is not here, and that a run can do without."""
-
-
-def _device() -> torch.device:
-    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 
 
 def _torch() -> str:
@@ -54,7 +51,7 @@ def _nccl() -> str:
         raise Absent("not tried without a GPU; ranks on the CPU use gloo")
     distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
     try:
-        distributed.all_reduce(value := torch.ones(1, device=_device()))
+        distributed.all_reduce(value := torch.ones(1, device=default_device()))
         value.item()
     finally:
         distributed.destroy_process_group()
@@ -64,7 +61,7 @@ def _nccl() -> str:
 def _dali() -> str:
     if not importlib.util.find_spec("nvidia") or not importlib.util.find_spec("nvidia.dali"):
         raise Absent(f"not installed, so the CPU loader would be used; install the `{dali_extra()}` extra")
-    random, count, size, device = np.random.default_rng(0), 32, 96, _device()
+    random, count, size, device = np.random.default_rng(0), 32, 96, default_device()
     jpegs = [cv2.imencode(".jpg", draw_face(person, "glasses", random)[0])[1].tobytes() for person in range(count)]
     trial = jpegs, plan(TRIAL, draw(0, 0, count), np.full(count, SIZE, np.int32), size, 1)
     cpu = CpuDecoder(size, device, 1)

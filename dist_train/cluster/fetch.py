@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from dist_train.models import backbones
+from dist_train.models.published import PUBLISHED
 from shards import files
 from shards.detectors import res10, yunet
 from shards.weights import Download
 
 DETECTORS = {"yunet": [yunet.WEIGHTS], "res10": [res10.WEIGHTS, res10.GRAPH]}
-DEFAULT = ["yunet", *backbones.BACKBONES]
+DEFAULT = ["yunet", *(name for name in backbones.BACKBONES if name not in PUBLISHED)]
 
 
 def sources(name: str) -> dict[str, Callable[..., Path]]:

@@ -1,4 +1,4 @@
-"""What the scripts in slurm/ run: `python -m dist_train.cluster.slurm train|evaluate|build FLAGS`.
+"""What the scripts in slurm/ run: `python -m dist_train.cluster.slurm train|evaluate|build|experiment FLAGS`.
 
 Each rank is a task of its own, with no launcher in between, since `accelerate launch` dies of SLURM's warning and
 gives its workers only seconds after SIGTERM.
@@ -15,8 +15,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-MAILBOX = "FACETRAIN_MAILBOX"  # Names a folder in which the job and its main rank leave each other empty files:
-STOP, SAVED, STOPPED = "stop", "saved", "stopped"
+from dist_train.training.mailbox import MAILBOX, SAVED, STOP, STOPPED
+
 GRACE_SECONDS = 240  # The scripts ask to be warned 300 s before the time limit.
 # Left to inherit these, srun would clash with our --cpus-per-task, or hide a node's other GPUs from each rank.
 _PER_TASK = re.compile("SLURM_(CPUS_PER_GPU|NTASKS_PER_GPU|(GPUS|TRES)_PER_TASK|(GPU|TRES)_BIND)")
@@ -75,7 +75,12 @@ def run_ranks(arguments: Sequence[str]) -> int:
                 ranks.wait()
         # Only a start that saved something is worth repeating, so a job that fails cannot loop.
         interrupted = (mailbox / STOPPED).exists() or (warned and (mailbox / SAVED).exists())
-    job = os.environ["SLURM_JOB_ID"]
+    env = os.environ  # An array's last task has the number of the whole array, so tasks go by their full names.
+    job = (
+        f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
+        if "SLURM_ARRAY_JOB_ID" in env
+        else env["SLURM_JOB_ID"]
+    )
     # A job that was cancelled, or that SLURM is already requeueing, is no longer RUNNING.
     if ranks.returncode and interrupted and ask("squeue", "--noheader", "--jobs", job, "--format=%T") == "RUNNING":
         say("Requeueing.")
@@ -100,5 +105,21 @@ def build_part(flags: Sequence[str]) -> int:
     return status
 
 
+def experiment_part(folder: str, *names: str) -> int:
+    """One task of an array does one run. The job that follows the array, and is given no names, writes the report."""
+    if names:
+        return run_ranks(["experiment-run", folder, names[int(os.environ["SLURM_ARRAY_TASK_ID"])]])
+    from dist_train.cli import main
+
+    return main(["report", folder])
+
+
 if __name__ == "__main__":
-    sys.exit(build_part(sys.argv[2:]) if sys.argv[1] == "build" else run_ranks(sys.argv[1:]))
+    kind, *given = sys.argv[1:]
+    sys.exit(
+        build_part(given)
+        if kind == "build"
+        else experiment_part(*given)
+        if kind == "experiment"
+        else run_ranks(sys.argv[1:])
+    )

@@ -45,6 +45,11 @@ def draw(seed: int, step: int, batch_size: int) -> NDArray[np.float64]:
     return uniform(seed_for(seed, "augment", step), batch_size * 5).reshape(batch_size, 5)
 
 
+def draw_corners(seed: int, step: int, batch_size: int, slack: int) -> NDArray[np.int64]:
+    """The top and left of each sample's random crop, from 0 to `slack`."""
+    return (uniform(seed_for(seed, "crop", step), 2 * batch_size) * (slack + 1)).astype(np.int64).reshape(-1, 2)
+
+
 def plan(how: Augmentation, draws: NDArray[np.float64], sides: NDArray[np.int32], size: int, zoom: float) -> Plan:
     """`zoom` is the share of each crop's side to keep, around its centre."""
     noise, offset, brightness, subsample, flip = draws.T

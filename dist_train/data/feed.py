@@ -30,6 +30,7 @@ class Request(NamedTuple):
     augmentation: Augmentation = AUGMENTATIONS["none"]
     draws: NDArray[np.float64] | None = None
     forecast: Forecast = dict
+    crop: tuple[int, NDArray[np.int64]] | None = None  # A side, and each sample's top and left.
 
 
 class Feed:
@@ -50,7 +51,7 @@ class Feed:
         if device.type == "cuda" and device.index is None:
             device = torch.device("cuda", torch.cuda.current_device())
         self.index, self.device, self.batch_size = index, device, batch_size
-        self._size, self._zoom = image_size, zoom
+        self._size, self.zoom = image_size, zoom
         self.reader = Reader(index, store)
         rows = trial_rows[:: -(-len(trial_rows) // min(batch_size, 64))]
         trial = self._load(Request(rows, TRIAL, draw(0, 0, len(rows))))
@@ -59,23 +60,27 @@ class Feed:
     def _load(self, request: Request) -> tuple[list[bytes], Plan]:
         draws = draw(0, 0, len(request.rows)) if request.draws is None else request.draws
         sides = self.reader.sides[request.rows]
-        return self.reader.read(request.rows), plan(request.augmentation, draws, sides, self._size, self._zoom)
+        return self.reader.read(request.rows), plan(request.augmentation, draws, sides, self._size, self.zoom)
 
     def batches(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
-        def work(request: Request) -> tuple[Rows, Any]:
+        def work(request: Request) -> tuple[Request, Any]:
             self.reader.store.expect(request.forecast)
-            return request.rows, self.decoder.decode(*self._load(request))
+            return request, self.decoder.decode(*self._load(request))
 
         threads = self.decoder.threads
         ahead = max(2, min(2 * threads, MAX_BYTES_AHEAD // (3 * self.batch_size * self._size**2)))
         with ThreadPoolExecutor(threads, "facetrain-loader") as pool:
-            for rows, decoded in in_order(pool, work, requests, ahead):
-                labels = torch.from_numpy(self.index.codes[rows].astype(np.int64))
-                yield Batch(
-                    self.decoder.deliver(decoded).permute(0, 3, 1, 2),
-                    labels.to(self.device, non_blocking=True),
-                    torch.from_numpy(rows.astype(np.int64)),
-                )
+            for request, decoded in in_order(pool, work, requests, ahead):
+                images = self.decoder.deliver(decoded)
+                if request.crop:
+                    side, corners = request.crop
+                    places = zip(images, corners.tolist(), strict=True)
+                    images = torch.stack([image[top : top + side, left : left + side] for image, (top, left) in places])
+                yield self.batch(images.permute(0, 3, 1, 2), request.rows)
+
+    def batch(self, inputs: torch.Tensor, rows: Rows) -> Batch:
+        labels = torch.from_numpy(self.index.codes[rows].astype(np.int64))
+        return Batch(inputs, labels.to(self.device, non_blocking=True), torch.from_numpy(rows.astype(np.int64)))
 
     def once(self, rows: Rows, rank: int = 0, world_size: int = 1) -> Generator[Batch, None, None]:
         """Each row exactly once over the ranks, unaugmented, in batches that are the same at any number of ranks."""

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import torch
 
-from dist_train.data.augment import AUGMENTATIONS, draw
+from dist_train.data.augment import AUGMENTATIONS, draw, draw_corners
 from dist_train.data.feed import Batch, Feed, Request
+from dist_train.data.framing import zoom_for
 from dist_train.data.index import FaceIndex
 from dist_train.data.randomness import seed_for
 from dist_train.data.reader import open_data
 from dist_train.data.sampler import Sampler
 from dist_train.data.splits import TRAIN_NAMES, Splits
+from dist_train.hardware import default_device
 from shards.errors import InputError, unknown
 from shards.workers import cores_of_rank
 
@@ -47,6 +49,8 @@ class FaceLoader:
         val_fraction: float = 0.1,
         test_fraction: float = 0.1,
         shuffle_window: int = 16,
+        crop_fraction: float = 1.0,
+        face_ratio: float | None = None,
         cache: str | Path | None = None,
         cache_gb: float | None = None,
     ) -> None:
@@ -57,6 +61,8 @@ class FaceLoader:
             )
         if min(image_size, shuffle_window) < 1 or not (0 <= val_fraction <= 0.5 and 0 <= test_fraction <= 0.5):
             raise InputError("image_size and shuffle_window must be positive, and the fractions between 0 and 0.5.")
+        if not 0.5 <= crop_fraction <= 1:
+            raise InputError(f"crop_fraction is {crop_fraction}, and must be between 0.5 and 1.")
         shard_set, store = open_data(data, cache, cache_gb, world_size)
         self.index = index = FaceIndex(shard_set, label)
         self.classes = index.classes
@@ -67,7 +73,7 @@ class FaceLoader:
         sampling = sampling or ("balanced" if training else "once")
         augment = augment or ("vmer" if training and sampling != "once" else "none")
         for kind, name, valid in (
-            ("sampling", sampling, ("balanced", "prior", "shuffle", "once")),
+            ("sampling", sampling, ("balanced", "balanced-subset", "prior", "shuffle", "once")),
             ("augmentation", augment, AUGMENTATIONS),
             ("loader", loader, ("auto", "dali", "cpu")),
         ):
@@ -79,15 +85,17 @@ class FaceLoader:
         self.sampler = (
             None if sampling == "once" else Sampler(index, self.rows, sampling, batch_size, seed, shuffle_window)
         )
+        self.image_size, self.uncropped_size = image_size, round(image_size / crop_fraction)
         self.feed = Feed(
             index,
             store,
             self.rows,
-            image_size=image_size,
+            image_size=self.uncropped_size,
             batch_size=-(-batch_size // world_size),
             loader=loader,
-            device=torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")),
+            device=torch.device(device or default_device()),
             workers=workers or cores_of_rank(),
+            zoom=zoom_for(face_ratio, shard_set.manifest.framing.face_ratio, shard_set) if face_ratio else 1.0,
         )
         self._starts = self.feed.starts(self.rows, rank, world_size)
         self.epoch = 0
@@ -115,7 +123,10 @@ class FaceLoader:
     def request(self, step: int) -> Request:
         if self.sampler:
             rows, draws = self.sampler.batch(step)[self._share], draw(self._seed, step, self._batch_size)[self._share]
-            return Request(rows, self._augmentation, draws, partial(self.sampler.forecast, step))
+            crop = None
+            if slack := self.uncropped_size - self.image_size:
+                crop = self.image_size, draw_corners(self._seed, step, self._batch_size, slack)[self._share]
+            return Request(rows, self._augmentation, draws, partial(self.sampler.forecast, step), crop)
         start = self._starts[step % len(self)]
         plain = self.feed.stretch(self.rows, start)
         draws = draw(seed_for(self._seed, start), step // len(self), len(plain.rows))

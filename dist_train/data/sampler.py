@@ -6,7 +6,7 @@ import numpy as np
 
 from dist_train.data.index import FaceIndex, Rows
 from dist_train.data.quotas import Quotas
-from dist_train.data.randomness import seed_for
+from dist_train.data.randomness import permutation, seed_for
 from dist_train.data.stream import Stream
 
 
@@ -19,6 +19,11 @@ class Sampler:
         else:
             ordered = np.split(rows[np.argsort(self._codes[rows], kind="stable")], np.cumsum(self.counts)[:-1])
             members = {code: found for code, found in enumerate(ordered) if len(found)}
+        if sampling == "balanced-subset":  # The same rows whatever the seed, as for the splits.
+            least = min(map(len, members.values()))
+            for code, found in members.items():
+                members[code] = np.sort(found[permutation(seed_for("subset", code), len(found))[:least]])
+            self.counts = np.minimum(self.counts, least)
         kinds: dict[tuple[str, str | None], int] = {}
         strata = np.array([kinds.setdefault((shard.split, shard.main_class), len(kinds)) for shard in index.shards])
         self._streams = [

@@ -1,6 +1,6 @@
 """`facetrain evaluate`: choose the rows that a model may be scored on, run it, and write the results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,27 +11,21 @@ from numpy.typing import NDArray
 from dist_train.config import CARVING
 from dist_train.data.feed import Feed
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.reader import open_data
+from dist_train.data.reader import LocalStore, open_data
 from dist_train.data.splits import HOLDOUT, Splits
-from dist_train.evaluation import metrics
+from dist_train.data.staging import StagedStore
+from dist_train.evaluation import ages, metrics, results
+from dist_train.evaluation.audit import group_codes
 from dist_train.evaluation.inference import probabilities
-from dist_train.evaluation.matching import match_classes, match_framing
+from dist_train.evaluation.matching import BETWEEN, UNMAPPED, match_classes, match_framing
+from dist_train.evaluation.outcomes import Column, Outcomes
 from dist_train.evaluation.seen import hashes_of
 from dist_train.evaluation.settings import EvaluateSettings
 from dist_train.models.store import SEEN, StoredModel
 from dist_train.ranks import Ranks
-from shards import files
 from shards.errors import InputError
 from shards.format import ShardSet
-from shards.tables import write_csv
-
-METRICS, PREDICTIONS = "metrics.json", "predictions.csv"
-NOT_SCORED = {
-    "rejected": "rejected by the builder",
-    "unlabelled": "without this label",
-    "unmapped": "left out by the class map",
-    "seen": "that the model trained or validated on",
-}
+from shards.tables import fold
 
 
 class NothingToScore(InputError):
@@ -44,50 +38,75 @@ class Selection:
     rows: Rows
     truth: NDArray[np.int16]  # The model's class numbers.
     zoom: float
+    identities: NDArray[np.int64]
+    groups: dict[str, Column]
     account: dict[str, Any]  # Goes into metrics.json.
+
+    def feed(self, store: LocalStore | StagedStore, size: int, settings: EvaluateSettings, ranks: Ranks) -> Feed:
+        return Feed(
+            self.index,
+            store,
+            self.rows,
+            image_size=size,
+            batch_size=settings.batch_size,
+            loader=settings.loader,
+            device=ranks.device,
+            workers=settings.workers or ranks.cores,
+            zoom=self.zoom,
+        )
 
 
 def evaluate(run: Path, settings: EvaluateSettings, ranks: Ranks) -> dict[str, Any]:
+    out = Path(settings.out)
     model = ranks.main_first(lambda: StoredModel.open(run))
     data, store = ranks.main_first(lambda: open_data(settings.data, settings.cache, settings.cache_gb, ranks.count))
-    chosen = ranks.main_first(lambda: _select(model, data, settings))
-    classifier = ranks.main_first(model.classifier).on(ranks.device)
-    out, classes = Path(settings.out), model.about.classes
+    chosen = ranks.main_first(lambda: select(model, data, settings))
+    classifier, about = ranks.main_first(model.classifier).on(ranks.device), model.about
     ranks.decide(lambda: out.mkdir(parents=True, exist_ok=True))
-    feed = Feed(
-        chosen.index,
-        store,
-        chosen.rows,
-        image_size=model.about.preprocessing.image_size,
-        batch_size=settings.batch_size,
-        loader=settings.loader,
-        device=ranks.device,
-        workers=settings.workers or ranks.cores,
-        zoom=chosen.zoom,
+    batches = chosen.feed(store, about.preprocessing.image_size, settings, ranks).once(
+        chosen.rows, ranks.rank, ranks.count
     )
-    found = probabilities(classifier, len(classes), feed, chosen.rows, ranks)
-    scores = {**metrics.score(chosen.truth, found.argmax(axis=1), classes), **chosen.account}
+    found = probabilities(classifier, len(about.classes), batches, chosen.rows, ranks)
 
-    def write() -> None:
-        (out / METRICS).unlink(missing_ok=True)  # It comes last, so that it never stands beside other predictions.
-        header = ["key", "source", "label", "predicted", *(f"p_{name}" for name in classes)]
-        write_csv(out / PREDICTIONS, header, _predictions(chosen, found, classes))
-        files.write_json(out / METRICS, scores)
+    def write() -> dict[str, Any]:
+        places = ages.places(about.classes, about.ordinal)
+        outcomes = Outcomes(
+            about.classes, places, chosen.truth, found.argmax(axis=1), chosen.identities, found, chosen.groups
+        )
+        scores = {**metrics.assess(outcomes), **chosen.account}
+        named = ["identity"] * any(data.manifest.summary.identities.values())
+        header = ["key", "source", "label", "predicted", *(f"p_{name}" for name in about.classes)]
+        extra = [name for name in (*named, *chosen.groups) if name not in header]
+        results.write(out, scores, [*header, *extra], _predictions(chosen, outcomes, found, extra))
+        return scores
 
-    ranks.decide(write)
-    return scores
+    return ranks.decide(write)
 
 
-def _predictions(chosen: Selection, found: NDArray[np.float32], classes: list[str]) -> Iterator[list[object]]:
-    records = (row for table in chosen.index.records(["key", "source"], chosen.rows) for row in table.to_pylist())
-    for record, truth, line in zip(records, chosen.truth.tolist(), found, strict=True):
+def _predictions(
+    chosen: Selection, outcomes: Outcomes, found: NDArray[np.float32], extra: list[str]
+) -> Iterator[list[object]]:
+    tables = chosen.index.records(["key", "source", *extra], chosen.rows)
+    records, classes = (row for table in tables for row in table.to_pylist()), outcomes.classes
+    for record, truth, predicted, line in zip(
+        records, outcomes.truth.tolist(), outcomes.predicted.tolist(), found, strict=True
+    ):
         rounded = [round(value, 7) for value in line.tolist()]
-        yield [record["key"], record["source"], classes[truth], classes[line.argmax()], *rounded]
+        yield [record["key"], record["source"], classes[truth], classes[predicted], *rounded, *map(record.get, extra)]
 
 
-def _select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> Selection:
+def groups_of(data: ShardSet, labels: Sequence[str], rows: Rows) -> dict[str, Column]:
+    indices = (FaceIndex(data, fold(name)) for name in labels)
+    groups = {index.label: Column(index.classes, index.codes[rows]) for index in indices}
+    if groups:
+        group_codes(groups)  # Too many are refused before the model runs.
+    return groups
+
+
+def select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> Selection:
     about = model.about
-    index = FaceIndex(data, settings.label or about.label)
+    in_years = about.label not in data.manifest.labels and "age" in data.manifest.labels and ages.spans(about.classes)
+    index = FaceIndex(data, settings.label or ("age" if in_years else about.label))
     carved_here = data.fingerprint == about.data.fingerprint and index.label == about.label
     carving = about.data.model_dump(include=CARVING)
     splits = Splits(index, **carving) if carved_here else Splits(index)
@@ -99,9 +118,10 @@ def _select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> S
     rows = index.labelled(everything)
     class_map = Path(settings.class_map) if settings.class_map else None
     numbers = match_classes(dict(zip(index.classes, index.counts(rows), strict=True)), about.classes, class_map)
-    zoom, framing_note = match_framing(about, data, settings.face_ratio)
+    zoom, framing_note = match_framing(about.preprocessing.framing, about.data.fingerprint, data, settings.face_ratio)
 
-    mapped = numbers[index.codes[rows]] >= 0
+    truth = numbers[index.codes[rows]]
+    mapped = truth >= 0
     hashes, history = hashes_of(index, rows), model.read(SEEN)
     seen = mapped & np.isin(hashes.sources, history["sources"].numpy())
     keep = mapped if settings.include_seen else mapped & ~seen
@@ -110,10 +130,11 @@ def _select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> S
     left_out = {
         "rejected": rejected.get(split, 0),
         "unlabelled": len(everything) - len(rows),
-        "unmapped": int((~mapped).sum()),
+        "unmapped": int((truth == UNMAPPED).sum()),
+        **({"between_ranges": int((truth == BETWEEN).sum())} if (numbers == BETWEEN).any() else {}),
         "seen": int((mapped & ~keep).sum()),
     }
-    listed = ", ".join(f"{count:,} {NOT_SCORED[kind]}" for kind, count in left_out.items() if count)
+    listed = results.listed(left_out)
     if not keep.any():
         hint = " Add --include-seen to score those too." if left_out["seen"] else ""
         raise NothingToScore(f"No image of {split} can be scored ({listed or 'it is empty'}).{hint}")
@@ -139,4 +160,7 @@ def _select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> S
         "data_fingerprint": data.fingerprint,
         "notes": [note for note in notes if note],
     }
-    return Selection(index, rows[keep], numbers[index.codes[rows[keep]]], zoom, account)
+    identities = np.where(hashes.identities != 0, hashes.identities, hashes.sources)[keep]
+    return Selection(
+        index, rows[keep], truth[keep], zoom, identities, groups_of(data, settings.by, rows[keep]), account
+    )

@@ -1,29 +1,30 @@
 """A model's probabilities for some rows, computed by all ranks together."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dist_train.data.feed import Feed
+from dist_train.data.feed import Batch
 from dist_train.data.index import Rows
+from dist_train.models.classifier import Classifier
 from dist_train.ranks import Ranks
 from shards.errors import Failure
+
+NOT_FINITE = "The model's outputs are not finite, so it cannot be used. Train with a lower --lr."
 
 
 @torch.no_grad()
 def probabilities(
-    model: Callable[[torch.Tensor], torch.Tensor], classes: int, feed: Feed, rows: Rows, ranks: Ranks
+    model: Classifier, classes: int, batches: Iterable[Batch], rows: Rows, ranks: Ranks
 ) -> NDArray[np.float32]:
     """A line for each of the ascending `rows`. Each rank fills in its own lines, so nothing is padded or repeated."""
     table = torch.zeros(len(rows), classes, device=ranks.device)
-    for batch in feed.once(rows, ranks.rank, ranks.count):
+    for batch in batches:
         first = int(np.searchsorted(rows, rows.dtype.type(batch.rows[0])))
-        table[first : first + len(batch.rows)] = model(batch.images).float().softmax(dim=1)
+        table[first : first + len(batch.rows)] = model.probabilities(batch.images)
     found: NDArray[np.float32] = ranks.sum(table).numpy()
     if not np.isfinite(found).all():
-        raise ranks.shared(
-            Failure("The model's outputs are not finite, so it cannot be scored. Train with a lower --lr.")
-        )
+        raise ranks.shared(Failure(NOT_FINITE))
     return found

@@ -7,16 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.config import read_mapping
-from dist_train.models.store import About
+from dist_train.data.framing import zoom_for
+from dist_train.evaluation import ages
 from shards.errors import InputError, unknown
-from shards.format import ShardSet
+from shards.format import Framing, ShardSet
 from shards.tables import fold
 
-FRAMING_TOLERANCE = 0.02
+UNMAPPED, BETWEEN = -1, -2
 
 
 def match_classes(theirs: Mapping[str, int], ours: Sequence[str], class_map: Path | None) -> NDArray[np.int16]:
-    """The model's number for each of the data's classes (given with its count); -1 where the map leaves it out."""
+    """The model's number for each of the data's classes (given with its count), or why it has none."""
     outputs = {fold(name): number for number, name in enumerate(ours)}
     numbers = dict(outputs)
     for name, target in (read_mapping(class_map) if class_map else {}).items():
@@ -24,18 +25,23 @@ def match_classes(theirs: Mapping[str, int], ours: Sequence[str], class_map: Pat
             raise unknown(f"class in the data, as {class_map} has it, called", name, theirs)
         if fold(str(target)) not in outputs and target not in ("", "null", "~"):
             raise unknown(f"class in the model, as {class_map} has it, called", target, ours)
-        numbers[fold(name)] = outputs.get(fold(target), -1)
+        numbers[fold(name)] = outputs.get(fold(target), UNMAPPED)
+    if ages.spans(ours) and all(map(ages.is_years, theirs)):
+        for name in theirs.keys() - numbers.keys():
+            numbers[name] = BETWEEN if (number := ages.range_holding(name, ours)) is None else number
     if strangers := [name for name, count in theirs.items() if count and fold(name) not in numbers]:
         raise InputError(
-            f"The model knows the classes {', '.join(ours)}, but the data also has {', '.join(strangers)}. "
+            f"The model knows the classes {', '.join(ours[:30])}, but the data also has {', '.join(strangers[:30])}. "
             "Give --class-map a YAML file of `data class: model class` lines; an empty right side leaves a class out."
         )
-    return np.array([numbers.get(fold(name), -1) for name in theirs], np.int16)
+    return np.array([numbers.get(fold(name), UNMAPPED) for name in theirs], np.int16)
 
 
-def match_framing(model: About, data: ShardSet, stated_ratio: float | None) -> tuple[float, str | None]:
+def match_framing(
+    wanted: Framing, trained_on: str, data: ShardSet, stated_ratio: float | None
+) -> tuple[float, str | None]:
     """How much of each crop's side to keep for the face to fill what it did in training, and a note to the user."""
-    wanted, found = model.preprocessing.framing, data.manifest.framing
+    found = data.manifest.framing
     if stated_ratio and wanted.face_ratio and found.face_ratio:
         raise InputError("--face-ratio is for a model or data whose framing is unknown, and both of these record it.")
     if (wanted.aligned, wanted.fill) != (found.aligned, found.fill):
@@ -45,26 +51,15 @@ def match_framing(model: About, data: ShardSet, stated_ratio: float | None) -> t
         )
     ours, theirs = wanted.face_ratio or stated_ratio, found.face_ratio or stated_ratio
     if not ours and not theirs:
-        if data.fingerprint == model.data.fingerprint:
+        if data.fingerprint == trained_on:
             return 1.0, None
         return 1.0, "Neither the model's crops nor these had their framing measured; they are taken to be framed alike."
     if not ours:
+        assert theirs
         raise InputError(
             f"The face spans {theirs:.2f} of a crop in {data.name}, but nobody measured the model's training crops. "
             "State how much of those the face spans, with --face-ratio."
         )
-    remedy = f"Build it from the original photos with --detector yunet --margin {max(0, (1 / ours - 1) / 2):.3f}"
-    if not theirs:
-        raise InputError(
-            f"The face spans {ours:.2f} of the model's input, but nobody measured the crops of {data.name}. "
-            f"{remedy}, or state how much of them the face spans, with --face-ratio."
-        )
-    zoom = theirs / ours
-    if abs(zoom - 1) <= FRAMING_TOLERANCE:
-        return 1.0, None
-    mismatch = f"The face spans {ours:.2f} of the model's input and {theirs:.2f} of a crop in {data.name}"
-    if zoom > 1:
-        raise InputError(f"{mismatch}, whose crops lack the surroundings that the model expects. {remedy}.")
-    if data.manifest.settings["detector"] == "none":
-        raise InputError(f"{mismatch}, which has no boxes to reframe it from. {remedy}.")
-    return zoom, f"{mismatch}, so the crops were reframed around their boxes."
+    zoom = zoom_for(ours, theirs, data)
+    reframed = f"The crops were reframed around their boxes, for the face to span {ours:.2f} of them as in training."
+    return zoom, reframed if zoom != 1 else None

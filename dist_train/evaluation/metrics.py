@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shards.info import aligned
+from dist_train.evaluation.audit import audit, measures
+from dist_train.evaluation.intervals import mean_interval
+from dist_train.evaluation.outcomes import Outcomes, partition
+
+BINS = 15
 
 
 def score(truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: Sequence[str]) -> dict[str, Any]:
@@ -30,17 +34,25 @@ def score(truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: S
     }
 
 
-def as_text(metrics: dict[str, Any]) -> str:
-    rows = [
-        [f"  {name}", about["n"], "-" if about["accuracy"] is None else f"{about['accuracy']:.1%}"]
-        for name, about in metrics["per_class"].items()
+def assess(outcomes: Outcomes) -> dict[str, Any]:
+    """All scores, with their intervals: the content of metrics.json, less the account of what was not scored."""
+    truth = outcomes.truth
+    scores = score(truth, outcomes.predicted, outcomes.classes) | measures(outcomes, np.arange(len(truth)))
+    scores["balanced_accuracy_interval"] = mean_interval(outcomes.right, outcomes.identities, truth)
+    members = partition(truth)
+    for code, about in enumerate(scores["per_class"].values()):
+        about |= measures(outcomes, members[code]) if code in members else {"identities": 0, "accuracy_interval": None}
+    return scores | calibration(outcomes) | {"by": audit(outcomes)}
+
+
+def calibration(outcomes: Outcomes) -> dict[str, Any]:
+    """The expected calibration error: how far confidence is from accuracy, over bins of equal width."""
+    if outcomes.probabilities is None:
+        return {"calibration_error": None, "calibration": []}
+    confidence = outcomes.probabilities[np.arange(len(outcomes.truth)), outcomes.predicted].astype(np.float64)
+    bins = [
+        {"n": len(rows), "confidence": float(confidence[rows].mean()), "accuracy": float(outcomes.right[rows].mean())}
+        for rows in partition(np.ceil(confidence * BINS).astype(int).clip(1, BINS)).values()
     ]
-    return "\n".join(
-        [
-            f"{metrics['label']} on {metrics['split']}, {metrics['n']:,} images: accuracy {metrics['accuracy']:.2%}, "
-            f"balanced accuracy {metrics['balanced_accuracy']:.2%}, "
-            f"error per class {metrics['error_mean']:.1%} ± {metrics['error_std']:.1%}",
-            aligned([["  class", "images", "accuracy"], *rows]),
-            *metrics["notes"],
-        ]
-    )
+    error = sum(each["n"] * abs(each["confidence"] - each["accuracy"]) for each in bins) / len(confidence)
+    return {"calibration_error": error, "calibration": bins}

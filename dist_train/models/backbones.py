@@ -1,6 +1,7 @@
 """The backbones by name, and their pretrained weights."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +9,45 @@ import timm
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
+from timm.models import VGG
 from torch import nn
 
 from dist_train.models.classifier import Classifier
+from dist_train.models.head import NewHead
+from dist_train.models.published import PUBLISHED
+from dist_train.models.tensors import Tensors
 from shards.errors import InputError, unknown
 from shards.weights import local_copy, unreachable
 
 BACKBONES = {
     "vgg16": "vgg16.tv_in1k",
+    "vggface": "vggface",
     "resnet50": "resnet50.a1_in1k",
     "resnet34": "resnet34.a1_in1k",
     "mobilenet_v2": "mobilenetv2_100.ra_in1k",
+    "googlenet": "googlenet",
 }
 # With no normalisation layers, Adam's first full-size steps kill the units, and the network learns only the prior.
-WARMUP_STEPS = {"vgg16": 200}
+WARMUP_STEPS = {"vgg16": 200, "vggface": 200}
 
 
 def architecture(backbone: str) -> str:
-    """timm's name for a backbone."""
-    name = backbone.removeprefix("timm/") if backbone.startswith("timm/") else BACKBONES.get(backbone, "")
+    """timm's name for a backbone, or ours for one that timm lacks."""
+    if backbone in BACKBONES:
+        return BACKBONES[backbone]
+    name = backbone.removeprefix("timm/") if backbone.startswith("timm/") else ""
     if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained(name)):
         raise unknown("backbone", backbone, [*BACKBONES, "timm/NAME for any model of timm"])
     return name
+
+
+def terms(name: str) -> str:
+    """Whose the pretrained weights are, and what their publisher allows."""
+    if name in PUBLISHED:
+        return PUBLISHED[name].terms
+    repository, licence = _repository(name), timm.get_pretrained_cfg_value(name, "license")
+    imagenet = "; trained on ImageNet, whose terms allow only non-commercial research" * ("_in" in repository)
+    return f"{repository} on Hugging Face, licence {licence or 'not stated'}{imagenet}"
 
 
 def _repository(name: str) -> str:
@@ -40,12 +58,14 @@ def _repository(name: str) -> str:
 
 
 def weights_name(name: str) -> str:
-    """What a timm model's weights are called in FACETRAIN_WEIGHTS."""
-    return f"{_repository(name).rpartition('/')[2]}.safetensors"
+    """What a model's weights are called in FACETRAIN_WEIGHTS."""
+    return PUBLISHED[name].weights.name if name in PUBLISHED else f"{_repository(name).rpartition('/')[2]}.safetensors"
 
 
 def pretrained_file(name: str, *, download: bool = True) -> Path:
-    """The weights of a timm model: from FACETRAIN_WEIGHTS, else the Hugging Face cache, else the hub."""
+    """From FACETRAIN_WEIGHTS, else a cache, else the publisher."""
+    if name in PUBLISHED:
+        return PUBLISHED[name].weights.path(download=download)
     repository, filename = _repository(name), weights_name(name)
     if path := local_copy(filename):
         return path
@@ -57,45 +77,78 @@ def pretrained_file(name: str, *, download: bool = True) -> Path:
     raise unreachable(filename, f"https://huggingface.co/{repository}/resolve/main/model.safetensors", failure)
 
 
-def create(name: str, classes: int, image_size: int, dropout: float = 0.0, weights: Path | None = None) -> Classifier:
-    """A classifier with a new last layer, on `weights` if given."""
-    options: dict[str, Any] = {"num_classes": classes, **({"drop_rate": dropout} if dropout else {})}
-    if timm.get_pretrained_cfg_value(name, "fixed_input_size"):
-        options["img_size"] = image_size
-    network = timm.create_model(name, **options)
+def create(
+    name: str,
+    classes: int,
+    image_size: int,
+    dropout: float = 0.0,
+    weights: Path | None = None,
+    head: Sequence[int] | None = None,
+) -> Classifier:
+    """A classifier on `weights`, if given. Its last layer is new; with the widths of a `head`, all dense layers are."""
+    own_head = head is None
+    network = _network(
+        name, image_size, num_classes=classes * own_head, **{"drop_rate": dropout} if dropout and own_head else {}
+    )
+    if head is not None:
+        network = NewHead(network, image_size, head, classes, dropout)
     if weights:
-        _load_trunk(network, name, weights)
+        _load(network if own_head else network.trunk, name, weights, whole=False)
     # timm scales the last layer for a thousand classes, which with a few makes the first steps wreck the trunk.
     for layer in network.get_classifier().modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
             nn.init.normal_(layer.weight, std=0.01)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
+    return _normalising(network)
+
+
+def pretrained(name: str, image_size: int, weights: Path) -> Classifier:
+    """The network as it was published, with its own outputs."""
+    network = _network(name, image_size)
+    _load(network, name, weights, whole=True)
+    return _normalising(network).eval()
+
+
+def _network(name: str, image_size: int, **options: Any) -> Any:
+    if name in PUBLISHED:
+        return PUBLISHED[name].build(**options)
+    if timm.get_pretrained_cfg_value(name, "fixed_input_size"):
+        options["img_size"] = image_size
+    return timm.create_model(name, **options)
+
+
+def _normalising(network: Any) -> Classifier:
     mean, std = ([255 * value for value in network.pretrained_cfg[key]] for key in ("mean", "std"))
     return Classifier(network, mean, std)
 
 
-def _read(path: Path) -> dict[str, torch.Tensor]:
+def _read(path: Path) -> Tensors:
     if not path.is_file():
         raise InputError(f"The weights file {path} does not exist.")
     try:
         state: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        return {key.removeprefix("module."): value for key, value in state.get("state_dict", state).items()}
+        named = {key.removeprefix("module."): value for key, value in state.get("state_dict", state).items()}
     except Exception as error:
         raise InputError(
             f"{path} is not a safetensors file, nor a PyTorch file of plain tensors ({type(error).__name__})."
         ) from None
+    trunk = {key.removeprefix("trunk."): value for key, value in named.items() if key.startswith("trunk.")}
+    return trunk or named  # The first is from a run of ours that had a new head.
 
 
-def _load_trunk(network: Any, name: str, path: Path) -> None:
+def _load(network: Any, name: str, path: Path, *, whole: bool) -> None:
     """timm's own loading passes over missing keys when the number of classes differs, leaving random weights."""
     state = _read(path)
-    if adapt := getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None):
+    if name in PUBLISHED:
+        state = PUBLISHED[name].rename(state)
+    elif adapt := getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None):
         state = adapt(state, network)  # Published key names, and position embeddings of another size.
-    head = network.pretrained_cfg["classifier"]
-    heads = tuple(f"{layer}." for layer in ([head] if isinstance(head, str) else head))
+    last = network.pretrained_cfg["classifier"]
+    dropped = ["pre_logits"] if isinstance(network, VGG) and not hasattr(network, "pre_logits") else []
+    new = tuple(f"{layer}." for layer in [*([last] if isinstance(last, str) else last), *dropped] if not whole)
     given, wanted = (
-        {key: value for key, value in weights.items() if not key.startswith(heads) and "num_batches_tracked" not in key}
+        {key: value for key, value in weights.items() if not key.startswith(new) and "num_batches_tracked" not in key}
         for weights in (state, network.state_dict())
     )
     faults = [f"{key} is missing" for key in wanted if key not in given]

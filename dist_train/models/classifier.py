@@ -1,15 +1,26 @@
 """A backbone with its normalisation as the first layer, so that pixels stay uint8 until they are on the device."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from timm.layers import convert_sync_batchnorm
 from torch import nn
 
+PREDICTION_VIEWS = 3
+
+
+def corners(size: int, crop: int) -> list[tuple[int, int]]:
+    """Top and left of the crops that predictions average (centre, bottom-left, top-right), then of the other two."""
+    far = size - crop
+    return [(far // 2, far // 2), (far, 0), (0, far), (0, 0), (far, far)]
+
 
 class Classifier(nn.Module):
     mean: torch.Tensor
     scale: torch.Tensor
+    network: Any
+    crop: int | None = None  # The side of the network's input, if that is cut from larger images.
 
     def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         """`mean` and `std` are for RGB values from 0 to 255."""
@@ -19,10 +30,27 @@ class Classifier(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("scale", 1 / torch.tensor(std).view(1, 3, 1, 1), persistent=False)
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        """Logits for uint8 N×3×H×W RGB images."""
-        logits: torch.Tensor = self.network((images - self.mean) * self.scale)
+    def normalised(self, images: torch.Tensor) -> torch.Tensor:
+        return (images - self.mean) * self.scale
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Logits for uint8 N×3×H×W RGB images, or for their cached features."""
+        logits: torch.Tensor = self.network(self.normalised(inputs) if inputs.ndim == 4 else inputs)
         return logits
+
+    def views(self, images: torch.Tensor, count: int = PREDICTION_VIEWS) -> list[torch.Tensor]:
+        """The crops of `corners`, or the images themselves if the model takes them whole."""
+        side = self.crop
+        if not side:
+            return [images]
+        return [
+            images[..., top : top + side, left : left + side] for top, left in corners(images.shape[-1], side)[:count]
+        ]
+
+    def probabilities(self, inputs: torch.Tensor) -> torch.Tensor:
+        """The mean softmax over the views of images. Cached features come as N × views × width."""
+        views = self.views(inputs) if inputs.ndim == 4 else inputs.unbind(1)
+        return torch.stack([self(view).float().softmax(dim=1) for view in views]).mean(dim=0)
 
     def synchronise_batchnorm(self) -> None:
         """timm's conversion keeps the activations that it fuses into BatchNorm layers, which torch's would drop."""

@@ -14,13 +14,16 @@ from shards import files
 from shards.errors import InputError
 from shards.format import Framing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL, WEIGHTS, ABOUT, SEEN = "model", "model.safetensors", "model.json", "seen.safetensors"
+CARD = "README.md"
+INTENDED_USE = "This model is meant for research and for auditing, not for decisions about people."
 
 
 class Preprocessing(BaseModel):
     framing: Framing
-    image_size: int
+    image_size: int  # What a face is resized to.
+    crop_size: int | None = None  # The network sees three crops of this size from that, and their softmax is averaged.
     resize: Literal["halve-then-bilinear"] = "halve-then-bilinear"
     channels: Literal["RGB"] = "RGB"
     mean: list[float]  # For values from 0 to 255.
@@ -34,12 +37,15 @@ class TrainingData(BaseModel):
     test_split: str | None
     val_fraction: float
     test_fraction: float
+    counts: dict[str, int] = {}  # Training images of each class.
 
 
 class About(BaseModel):
     format_version: int = FORMAT_VERSION
     backbone: str
     architecture: str
+    head: list[int] | None = None  # The hidden widths of a new head, if it has replaced the backbone's own.
+    origin: str = "not recorded"  # Whose weights training started from, and on what terms.
     label: str
     classes: list[str]
     ordinal: bool
@@ -49,20 +55,12 @@ class About(BaseModel):
     checksums: dict[str, str] = {}
 
 
-def save_model(folder: Path, about: About, weights: Path, seen: tensors.Tensors) -> None:
+def save_model(folder: Path, about: About, weights: Path, seen: tensors.Tensors, card: str) -> None:
     with files.atomic_folder(folder) as new:
         shutil.copyfile(weights, new / WEIGHTS)
+        (new / CARD).write_text(card, "utf-8")
         checksums = {WEIGHTS: tensors.checksum(new / WEIGHTS), SEEN: tensors.save(seen, new / SEEN)}
         files.write_sealed(new / ABOUT, about.model_copy(update={"checksums": checksums}).model_dump())
-
-
-def holds(folder: Path, step: int) -> bool:
-    """Whether `folder` is a whole model of that step."""
-    try:
-        about = StoredModel.open(folder).about
-    except InputError:
-        return False
-    return about.step == step and all(tensors.is_whole(folder / name, sum) for name, sum in about.checksums.items())
 
 
 @dataclass
@@ -78,13 +76,30 @@ class StoredModel:
             raise InputError(f"{path} holds no {MODEL}/{ABOUT}. Is it a run, and has it reached its first validation?")
         return cls(folder, About.model_validate(files.read_sealed(folder / ABOUT, FORMAT_VERSION)))
 
-    def read(self, name: str) -> tensors.Tensors:
+    @classmethod
+    def whole(cls, folder: Path) -> "StoredModel | None":
+        """None if any of it is missing or damaged."""
+        try:
+            model = cls.open(folder)
+            for name in model.about.checksums:
+                model.checked(name)
+        except InputError:
+            return None
+        return model
+
+    def checked(self, name: str) -> Path:
         if not tensors.is_whole(self.folder / name, self.about.checksums[name]):
             raise InputError(f"{self.folder / name} is missing or damaged. Delete {self.folder} and resume the run.")
-        return load_file(self.folder / name)
+        return self.folder / name
+
+    def read(self, name: str) -> tensors.Tensors:
+        return load_file(self.checked(name))
 
     def classifier(self) -> Classifier:
         about, preprocessing = self.about, self.about.preprocessing
-        network = backbones.create(about.architecture, len(about.classes), preprocessing.image_size).network
+        size = preprocessing.crop_size or preprocessing.image_size
+        network = backbones.create(about.architecture, len(about.classes), size, head=about.head).network
         network.load_state_dict(self.read(WEIGHTS))
-        return Classifier(network, preprocessing.mean, preprocessing.std).eval()
+        model = Classifier(network, preprocessing.mean, preprocessing.std).eval()
+        model.crop = preprocessing.crop_size
+        return model

@@ -1,31 +1,54 @@
-"""A run's report.html: one file, with no faces in it."""
+"""Reports: each is one HTML file that needs no network, and shows no single face unless asked to."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
+from dist_train.evaluation import wording
 from shards import files
 
-REPORT = "report.html"
+REPORT, SCORES = "report.html", "scores.html"
 
 
-def write_report(
-    folder: Path, config: Mapping[str, Any], lines: Sequence[Mapping[str, Any]], result: Mapping[str, Any]
-) -> None:
-    import jinja2
-
-    from dist_train.reporting.figures import curve
-
-    validation = {"val_accuracy": "accuracy", "val_balanced_accuracy": "balanced accuracy"}
-    figures = {
-        "Training loss": curve(lines, {"loss": "loss"}),
-        "Validation": curve(lines, validation, percent=True),
-        "Images a second": curve(lines, {"images_per_second": "speed"}),
-    }
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    pages.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"
+def write_page(path: Path, template: str, **content: Any) -> None:
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
     pages.filters["count"] = "{:,}".format
-    page = pages.get_template("report.html.jinja").render(
-        name=folder.resolve().name, config=config, settings=config["settings"], result=result, figures=figures
-    )
-    files.write_text(folder / REPORT, page)
+    pages.globals["wording"] = wording
+    files.write_text(path, pages.get_template(f"{template}.html.jinja").render(**content))
+
+
+def write_scores(folder: Path, scores: Mapping[str, Any]) -> None:
+    write_page(folder / SCORES, "scores", title=f"{scores['label']} on {scores['split']}", scores=scores)
+
+
+def run_content(
+    folder: Path,
+    config: Mapping[str, Any],
+    lines: Sequence[Mapping[str, Any]],
+    result: Mapping[str, Any] | None,
+    *,
+    faces: bool = False,
+) -> dict[str, Any]:
+    """What the templates show of a run. `result` is None until it has finished."""
+    from dist_train.explaining import sheets
+    from dist_train.reporting import figures
+
+    explained = sheets.read_contents(folder / sheets.EXPLANATIONS)
+    if not (explained and result and explained["model_step"] == result["model_step"]):
+        explained = {"sheets": [], "notes": []}
+    shown = [name for name in sheets.CAPTIONS if name in explained["sheets"] and (faces or name != sheets.SINGLES)]
+    return {
+        "config": config,
+        "result": result,
+        "curves": figures.curves(lines),
+        "explanations": {
+            sheets.CAPTIONS[name]: figures.picture_url(folder / sheets.EXPLANATIONS / name) for name in shown
+        },
+        "explanation_notes": explained["notes"],
+    }
+
+
+def write_report(folder: Path, content: Mapping[str, Any]) -> None:
+    write_page(folder / REPORT, "run", title=folder.resolve().name, run=content)

@@ -13,7 +13,7 @@ from shards import files
 from shards.errors import InputError
 from shards.progress import log
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OPTIMIZER, RECORD = "optimizer.safetensors", "state.json"
 KEEP_LATEST = 2
 
@@ -24,12 +24,8 @@ class Position(BaseModel):
     step: int = 0
     best_step: int | None = None
     best_score: float = -1.0
-    validations_since_best: int = 0
-
-    def note_validation(self, score: float) -> None:
-        self.validations_since_best += 1
-        if score > self.best_score:
-            self.best_step, self.best_score, self.validations_since_best = self.step, score, 0
+    validations_since_best: int = 0  # Or since the last of the `decays`, if that is later.
+    decays: int = 0  # Of the learning rate, under the `plateau` schedule.
 
 
 class Checkpoints:

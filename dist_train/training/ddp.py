@@ -30,7 +30,7 @@ class DdpEngine(Engine):
         self._wrapped, self._stepper = self._accelerator.prepare(model, self.optimizer)
         if settings.optimizer == "sgd" and settings.momentum:
             # Fused SGD leaves its momentum uninitialised if fp16 overflows on the very first step.
-            for parameter in model.parameters():
+            for parameter in self.trainable().values():
                 self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         if state:
             self._restore(state)
@@ -63,7 +63,6 @@ class DdpEngine(Engine):
         return State(self.model.network.state_dict(), optimizer, scaler.state_dict() if scaler else {})
 
     def _restore(self, state: State) -> None:
-        self.model.network.load_state_dict(state.weights)
         parameters = dict(self.model.network.named_parameters())
         for full_name, value in state.optimizer.items():
             name, _, key = full_name.rpartition("/")

@@ -54,8 +54,11 @@ class Engine(ABC):
         on_cpu = ranks.device.type == "cpu"
         self._generator = torch.default_generator if on_cpu else torch.cuda.default_generators[ranks.device.index or 0]
 
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: value for name, value in self.model.network.named_parameters() if value.requires_grad}
+
     def make_optimizer(self) -> torch.optim.Optimizer:
-        settings, parameters = self.settings, self.model.parameters()
+        settings, parameters = self.settings, self.trainable().values()
         common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
         if settings.optimizer == "sgd":
             return torch.optim.SGD(parameters, momentum=settings.momentum, **common)
@@ -89,7 +92,7 @@ class Engine(ABC):
         """One forward and backward pass, and after the `last` one the update. Returns the detached loss."""
 
     @abstractmethod
-    def evaluating(self) -> AbstractContextManager[nn.Module]:
+    def evaluating(self) -> AbstractContextManager[Classifier]:
         """The model as it would be saved, for each rank to run as often as it likes."""
 
     @abstractmethod

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dist_train.cluster.slurm import MAILBOX, SAVED, STOP, STOPPED
 from dist_train.ranks import Ranks
+from dist_train.training.mailbox import MAILBOX, SAVED, STOP, STOPPED
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 ASK_EVERY = 0.5  # seconds; asking makes the host wait for the device

@@ -13,15 +13,17 @@ from dist_train.data.feed import Batch
 from dist_train.evaluation.inference import probabilities
 from dist_train.evaluation.metrics import score
 from dist_train.evaluation.seen import seen_in
-from dist_train.models.store import MODEL, holds, save_model
+from dist_train.models.store import MODEL, StoredModel, save_model
 from dist_train.models.tensors import Tensors
 from dist_train.ranks import Ranks
+from dist_train.reporting.card import model_card
 from dist_train.training.checkpoints import Position
 from dist_train.training.engine import Engine
 from dist_train.training.interrupts import Interrupts
 from dist_train.training.meter import Meter
 from dist_train.training.run import INHERITED, METRICS, Run
 from dist_train.training.setup import Job, describe_model
+from dist_train.training.sources import Source
 from dist_train.training.trackers import Trackers
 from shards import files
 from shards.errors import Failure
@@ -29,9 +31,9 @@ from shards.progress import log
 
 
 class Trainer:
-    def __init__(self, job: Job, engine: Engine, run: Run, position: Position, ranks: Ranks) -> None:
+    def __init__(self, job: Job, source: Source, engine: Engine, run: Run, position: Position, ranks: Ranks) -> None:
         self.job, self.engine, self.run, self.position, self.ranks = job, engine, run, position, ranks
-        self.settings, self.schedule = job.settings, job.schedule
+        self.source, self.settings, self.schedule = source, job.settings, job.schedule
         self.meter = Meter(job.schedule, ranks, job.loader.feed.reader.store)
         self.can_validate = len(job.loader.splits.holdout) > 0
         self.trackers = Trackers(job.settings, position.step) if ranks.is_main else None
@@ -43,7 +45,7 @@ class Trainer:
         try:
             with (
                 Interrupts(self.ranks, 60 * self.settings.checkpoint_minutes) as interrupts,
-                closing(self.job.loader.steps(self.position.step, self.schedule.total_steps)) as batches,
+                closing(self.source.steps(self.position.step, self.schedule.total_steps)) as batches,
             ):
                 self.loop(batches, interrupts)
             return self.choose_model()
@@ -54,9 +56,9 @@ class Trainer:
     def loop(self, batches: Iterator[Batch], interrupts: Interrupts) -> None:
         settings, schedule, position = self.settings, self.schedule, self.position
         self.meter.restart()
-        while position.step < schedule.total_steps and not self.out_of_patience():
+        while position.step < schedule.total_steps and not schedule.out_of_patience(position):
             batch = self.meter.fetch(batches)
-            self.meter.add(self.engine.step(batch, position.step, schedule.lr(position.step)))
+            self.meter.add(self.engine.step(batch, position.step, schedule.lr(position.step, position.decays)))
             position.step += 1
 
             due = interrupts.after_step()
@@ -66,7 +68,7 @@ class Trainer:
                 continue
             self.log()
             if validating and self.can_validate:
-                position.note_validation(self.validate())
+                schedule.note_validation(position, self.validate())
             if saving:
                 self.save()
                 interrupts.saved(stopping=due.stop)
@@ -81,16 +83,13 @@ class Trainer:
     def every(self, steps: int | None) -> bool:
         return steps is not None and self.position.step % steps == 0
 
-    def out_of_patience(self) -> bool:
-        return 0 < self.settings.patience <= self.position.validations_since_best
-
     def record(self, line: dict[str, Any]) -> None:
         if self.trackers:  # On the main rank.
             self.run.record(line)
             self.trackers.log(line)
 
     def log(self) -> None:
-        line = self.meter.line(self.position.step)
+        line = self.meter.line(self.position)
         if not math.isfinite(line["loss"]):
             raise self.diverged("The loss")
         log.info(self.meter.describe(line))
@@ -109,7 +108,7 @@ class Trainer:
         loader, step = self.job.loader, self.position.step
         rows = loader.splits.holdout
         with self.engine.evaluating() as model:
-            found = probabilities(model, len(loader.classes), loader.feed, rows, self.ranks)
+            found = probabilities(model, len(loader.classes), self.source.once(rows), rows, self.ranks)
         scores = score(loader.index.codes[rows], found.argmax(axis=1), loader.classes)
         log.info(
             f"step {step:,}  validation accuracy {scores['accuracy']:.2%}, balanced {scores['balanced_accuracy']:.2%}"
@@ -153,8 +152,8 @@ class Trainer:
         folder = self.run.folder / MODEL
 
         def write() -> None:
-            if step == self.position.step or not holds(folder, step):
+            if step == self.position.step or not (held := StoredModel.whole(folder)) or held.about.step != step:
                 about = describe_model(self.job, self.engine.model).model_copy(update={"step": step})
-                save_model(folder, about, self.run.checkpoints.weights(step), self._seen)
+                save_model(folder, about, self.run.checkpoints.weights(step), self._seen, model_card(about))
 
         self.ranks.decide(write)

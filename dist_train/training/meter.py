@@ -10,6 +10,7 @@ from dist_train.data.feed import Batch
 from dist_train.data.reader import LocalStore
 from dist_train.data.staging import StagedStore
 from dist_train.ranks import Ranks
+from dist_train.training.checkpoints import Position
 from dist_train.training.schedule import Schedule
 from shards.progress import duration
 
@@ -33,22 +34,23 @@ class Meter:
     def add(self, loss: torch.Tensor) -> None:
         self._losses.append(loss)
 
-    def line(self, step: int) -> dict[str, Any]:
+    def line(self, position: Position) -> dict[str, Any]:
         """Means over the steps and the ranks. This is where the host waits for the device."""
         own = torch.stack(self._losses).mean().item()
         loss, waited = self._ranks.sum(torch.tensor([own, self._waited / self._ranks.count])).tolist()
         elapsed = time.perf_counter() - self._start
+        step = position.step
         line = {
             "step": step,
             "epoch": self._schedule.epoch(step),
             "loss": loss,
-            "lr": self._schedule.lr(step - 1),
+            "lr": self._schedule.lr(step - 1, position.decays),
             "images_per_second": round(len(self._losses) * self._schedule.settings.batch_size / elapsed, 1),
             "data_wait": round(min(1.0, waited / elapsed), 4),
         }
         if isinstance(self._store, StagedStore):
             fetched, used = self._ranks.sum(torch.tensor([self._store.remote.fetched, self._store.used])).tolist()
-            line["fetched_per_used"] = round(fetched / used, 3)  # Bytes, since this start.
+            line["fetched_per_used"] = round(fetched / (used or 1), 3)  # Bytes, since this start.
         return line
 
     def describe(self, line: dict[str, Any]) -> str:

@@ -11,13 +11,15 @@ import yaml
 
 from dist_train.config import FREE_ON_RESUME, TrainSettings
 from dist_train.models.store import MODEL, SEEN
+from dist_train.reporting.report import run_content
 from dist_train.training.checkpoints import Checkpoints
+from dist_train.training.origin import earlier_model
 from dist_train.training.schedule import Schedule
 from shards import files
 from shards.errors import InputError, differences
 from shards.options import checked
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, METRICS, RESULT, TEST, LOCK = "config.yaml", "metrics.jsonl", "result.json", "test", ".lock"
 INHERITED = "inherited-seen.safetensors"
 
@@ -63,20 +65,33 @@ class Run:
         found = differences(config["settings"], {name: now[name] for name in now if name not in FREE_ON_RESUME})
         if config["data_fingerprint"] != fingerprint:
             found.append(f"--data holds other shards than {config['settings']['data']} did")
-        if not found and schedule.total_steps < config["total_steps"]:
-            shorter = differences(config["settings"], {name: now[name] for name in ("epochs", "max_steps")})
-            found.append(f"{' and '.join(shorter)}, and a run can be lengthened but not shortened")
+        if bool(config["settings"]["feature_cache"]) != bool(now["feature_cache"]):
+            found += differences(config["settings"], {"feature_cache": now["feature_cache"]})
+        if not found and (change := schedule.total_steps - config["total_steps"]):
+            length = " and ".join(
+                differences(config["settings"], {name: now[name] for name in ("epochs", "max_steps")})
+            )
+            if now["schedule"] == "cosine":
+                found.append(f"{length}, and a cosine schedule depends on the run's length")
+            elif change < 0:
+                found.append(f"{length}, and a run can be lengthened but not shortened")
         if found:
             raise InputError(
                 f"{self.folder} is another run: {'; '.join(found)}. Repeat its settings, or use another --out."
             )
 
+    def stored_result(self) -> dict[str, Any] | None:
+        finished = (self.folder / RESULT).exists() and (self.folder / MODEL).exists()
+        return dict(json.loads((self.folder / RESULT).read_bytes())) if finished else None
+
     def result(self, schedule: Schedule) -> dict[str, Any] | None:
         """How the run ended, if it has and is not being lengthened."""
-        if not (self.folder / RESULT).exists() or not (self.folder / MODEL).exists():
-            return None
-        result: dict[str, Any] = json.loads((self.folder / RESULT).read_bytes())
-        return result if result["stopped_early"] or result["steps"] == schedule.total_steps else None
+        result = self.stored_result()
+        return result if result and (result["stopped_early"] or result["steps"] == schedule.total_steps) else None
+
+    def content(self, result: dict[str, Any] | None = None, *, faces: bool = False) -> dict[str, Any]:
+        """What a report shows of it."""
+        return run_content(self.folder, self.config(), self.metrics(), result or self.stored_result(), faces=faces)
 
     def start(self, schedule: Schedule, fingerprint: str, step: int) -> None:
         """Record the settings, and wind the log back to the checkpoint of `step`."""
@@ -99,12 +114,7 @@ class Run:
     def _inherit(self, weights: str | None) -> None:
         """Weights from another run have seen that run's images, and scores must leave those out too."""
         (self.folder / INHERITED).unlink(missing_ok=True)
-        if weights in (None, "none"):
-            return
-        folder = Path(weights or "").resolve().parent
-        if folder.parent.name == self.checkpoints.folder.name:
-            folder = folder.parents[1] / MODEL
-        if (folder / SEEN).exists():
+        if (folder := earlier_model(weights)) and (folder / SEEN).exists():
             with files.atomic(self.folder / INHERITED) as temporary:
                 shutil.copyfile(folder / SEEN, temporary)
 

@@ -1,9 +1,11 @@
 """What happens at which step, as a pure function of the settings and the data."""
 
+import math
 from dataclasses import dataclass
 
 from dist_train.config import TrainSettings
 from dist_train.data.sampler import Sampler
+from dist_train.training.checkpoints import Position
 
 SHORT_EPOCH = 50  # steps
 
@@ -33,11 +35,28 @@ class Schedule:
     def validation_steps(self) -> int:
         return self.stretch * self.steps_per_epoch
 
-    def lr(self, step: int) -> float:
-        """For the step that has `step` steps before it."""
-        decays = step // (self.settings.lr_decay_epochs * self.validation_steps)
-        warmth = min(1.0, (step + 1) / (self.settings.warmup_steps or 1))
-        return self.settings.lr * self.settings.lr_decay**decays * warmth
+    def lr(self, step: int, decays: int = 0) -> float:
+        """For the step that has `step` steps before it. `decays` are those that plateaus have brought."""
+        settings, warmup = self.settings, self.settings.warmup_steps or 0
+        if settings.schedule == "step":
+            decays = step // (settings.lr_decay_epochs * self.validation_steps)
+        decay = settings.lr_decay**decays
+        if settings.schedule == "cosine":
+            decay = (1 + math.cos(math.pi * max(0, step - warmup) / max(1, self.total_steps - warmup))) / 2
+        return settings.lr * decay * min(1.0, (step + 1) / (warmup or 1))
+
+    def note_validation(self, position: Position, score: float) -> None:
+        position.validations_since_best += 1
+        if score > position.best_score:
+            position.best_step, position.best_score, position.validations_since_best = position.step, score, 0
+        if self._may_decay(position) and position.validations_since_best >= self.settings.lr_decay_epochs:
+            position.decays, position.validations_since_best = position.decays + 1, 0
+
+    def _may_decay(self, position: Position) -> bool:
+        return self.settings.schedule == "plateau" and position.decays < self.settings.lr_decays
+
+    def out_of_patience(self, position: Position) -> bool:
+        return not self._may_decay(position) and 0 < self.settings.patience <= position.validations_since_best
 
     def epoch(self, steps_done: int) -> int:
         """The epoch, counted from 1, of the latest step."""

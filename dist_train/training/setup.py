@@ -2,24 +2,28 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from dist_train.config import CARVING, TrainSettings
 from dist_train.data.loader import FaceLoader
 from dist_train.data.randomness import seed_for
+from dist_train.evaluation.evaluate import groups_of
 from dist_train.models import backbones
 from dist_train.models.classifier import Classifier
 from dist_train.models.store import About, Preprocessing, TrainingData
 from dist_train.ranks import Ranks
+from dist_train.training import origin
 from dist_train.training.engine import needs_sync_batchnorm
 from dist_train.training.schedule import Schedule, stretch
 from dist_train.training.trackers import check_installed
 from shards.errors import InputError
 from shards.info import aligned
 from shards.progress import log
+
+SMALL_LABEL = 12  # classes
 
 
 @dataclass
@@ -36,10 +40,13 @@ class Job:
 
 
 def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> Job:
+    settings = settings.model_copy(update={"backbone": origin.backbone(settings, flags)})
     backbones.architecture(settings.backbone)
+    if settings.feature_cache and (not settings.freeze_trunk or settings.augment != "none"):
+        raise InputError("--feature-cache holds features of unchanging images: add --freeze-trunk --augment none.")
     check_installed(settings)
     shared = {"label", "image_size", "batch_size", "sampling", "augment", "seed", "loader", "shuffle_window"}
-    shared |= {"cache", "cache_gb"}
+    shared |= {"cache", "cache_gb", "crop_fraction", "face_ratio"}
     loader = FaceLoader(
         settings.data,
         **settings.model_dump(include=shared | CARVING),
@@ -51,18 +58,33 @@ def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> 
     assert loader.sampler
     if (loader.sampler.counts > 0).sum() < 2:
         raise InputError(f"The training rows have only one class of {loader.index.label!r}; there is nothing to learn.")
+    if settings.schedule == "plateau" and not len(loader.splits.holdout):
+        raise InputError("--schedule plateau watches validation, and no rows can be spared for it. Use `step`.")
+    warmup = 0 if settings.freeze_trunk else backbones.WARMUP_STEPS.get(settings.backbone, 0)
     factor = stretch(loader.sampler, settings.batch_size)
     filled = {
         "label": loader.index.label,
+        "by": _audited(settings, loader),
         "train_splits": loader.splits.train_splits,
         "test_split": loader.splits.test_split,
-        "warmup_steps": backbones.WARMUP_STEPS.get(settings.backbone, 0)
-        if settings.warmup_steps is None
-        else settings.warmup_steps,
+        "warmup_steps": warmup if settings.warmup_steps is None else settings.warmup_steps,
         "epochs": settings.epochs * (1 if "epochs" in flags else factor),
     }
     settings = settings.model_copy(update=filled)
     return Job(settings, loader, Schedule(settings, len(loader), factor))
+
+
+def _audited(settings: TrainSettings, loader: FaceLoader) -> list[str]:
+    """The labels that the test score is broken down by. A mistake in them must not wait for the end of the run."""
+    index, splits = loader.index, loader.splits
+    if settings.by is None:
+        labels = index.data.manifest.labels
+        sizes = {name: len(about.classes) for name, about in labels.items() if name != index.label}
+        return [name for name in sorted(sizes, key=sizes.__getitem__) if 2 <= sizes[name] <= SMALL_LABEL][:3]
+    by = [name for name in settings.by if name != "none"]
+    if by and splits.test_split:
+        groups_of(index.data, by, splits.rows(splits.test_split))
+    return by
 
 
 def outline(job: Job) -> Iterator[str]:
@@ -92,12 +114,14 @@ def outline(job: Job) -> Iterator[str]:
 def make_model(job: Job, ranks: Ranks, *, load_weights: bool) -> Classifier:
     settings = job.settings
     name = backbones.architecture(settings.backbone)
-    weights = None
-    if load_weights and settings.weights != "none":
-        weights = Path(settings.weights) if settings.weights else backbones.pretrained_file(name)
+    weights = origin.weights_file(settings) if load_weights else None
     torch.manual_seed(seed_for(settings.seed, "model"))
-    model = backbones.create(name, len(job.loader.classes), settings.image_size, settings.dropout, weights)
-    has_batchnorm = any(isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) for layer in model.modules())
+    classes = len(job.loader.classes)
+    model = backbones.create(name, classes, settings.image_size, settings.dropout, weights, settings.head_widths)
+    model.crop = settings.image_size if job.loader.uncropped_size > settings.image_size else None
+    if settings.freeze_trunk:
+        model.network.freeze_trunk()
+    has_batchnorm = any(isinstance(layer, _BatchNorm) and layer.training for layer in model.modules())
     if needs_sync_batchnorm(settings, ranks.count, ranks.device.type, has_batchnorm=has_batchnorm):
         log.info("Each rank's share of a batch is small, so BatchNorm's statistics are pooled over the ranks.")
         model.synchronise_batchnorm()
@@ -106,17 +130,24 @@ def make_model(job: Job, ranks: Ranks, *, load_weights: bool) -> Classifier:
 
 def describe_model(job: Job, model: Classifier) -> About:
     settings, index = job.settings, job.loader.index
+    assert job.loader.sampler
     manifest, (mean, std) = index.data.manifest, model.normalisation
+    framing = manifest.framing.model_copy(update={"face_ratio": settings.face_ratio or manifest.framing.face_ratio})
     return About(
         backbone=settings.backbone,
         architecture=backbones.architecture(settings.backbone),
+        head=settings.head_widths,
+        origin=origin.describe(settings),
         label=index.label,
         classes=index.classes,
         ordinal=index.ordinal,
-        preprocessing=Preprocessing(framing=manifest.framing, image_size=settings.image_size, mean=mean, std=std),
+        preprocessing=Preprocessing(
+            framing=framing, image_size=job.loader.uncropped_size, crop_size=model.crop, mean=mean, std=std
+        ),
         data=TrainingData(
             fingerprint=job.fingerprint,
             build_settings=manifest.settings,
+            counts=dict(zip(index.classes, job.loader.sampler.counts.tolist(), strict=True)),
             **settings.model_dump(include=CARVING),
         ),
     )

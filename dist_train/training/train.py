@@ -1,6 +1,5 @@
 """`facetrain train`: a run from its settings to its test score and report."""
 
-import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,17 +7,15 @@ from typing import Any
 
 import yaml
 
-from dist_train.config import DataSettings, TrainSettings
-from dist_train.evaluation import metrics
-from dist_train.evaluation.evaluate import NothingToScore, evaluate
-from dist_train.evaluation.settings import EvaluateSettings
+from dist_train.config import TrainSettings
+from dist_train.evaluation import wording
 from dist_train.ranks import Ranks
-from dist_train.reporting.report import REPORT, write_report
-from dist_train.training import engines
+from dist_train.reporting.report import REPORT
+from dist_train.training import ending, engines
 from dist_train.training.loop import Trainer
-from dist_train.training.run import RESULT, TEST, Run
+from dist_train.training.run import Run
 from dist_train.training.setup import Job, make_model, outline, prepare
-from shards import files
+from dist_train.training.sources import CachedFeatures, Source
 from shards.progress import log
 
 
@@ -33,11 +30,11 @@ def train(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> di
             log.info(f"{run.folder} has already finished, after {result['steps']:,} steps.")
         else:
             result = _fit(job, run, ranks)
-            result["test"] = _test(job, run, ranks)
-            ranks.decide(lambda: _close(run, result))
+            result["test"] = ending.score_test(job, run, ranks)
+            ranks.decide(lambda: ending.close(job, run, result, ranks))
     if ranks.is_main:
         if result["test"]:
-            print(metrics.as_text(result["test"]))
+            print(wording.as_text(result["test"], groups=False))
         print(f"The model of step {result['model_step']:,} is in {run.folder / 'model'}; see {run.folder / REPORT}")
     return result
 
@@ -59,9 +56,12 @@ def _fit(job: Job, run: Run, ranks: Ranks) -> dict[str, Any]:
     zero = ranks.main_first(lambda: engines.zero_settings(settings, ranks))
     model = ranks.main_first(lambda: make_model(job, ranks, load_weights=not resuming))
     position = ranks.decide(run.checkpoints.latest)
-    engine = engines.make_engine(
-        model, settings, ranks, run.checkpoints.load(position.step) if resuming else None, zero
-    )
+    state = run.checkpoints.load(position.step) if resuming else None
+    if state:
+        model.network.load_state_dict(state.weights)
+    source = CachedFeatures(job, model, ranks) if settings.feature_cache else Source(job.loader, ranks)
+    engine = engines.make_engine(model, settings, ranks, state, zero)
+    del state
     ranks.decide(lambda: run.start(job.schedule, job.fingerprint, position.step))
     log.info(
         f"Training {settings.backbone} at {settings.image_size} px in {engine.precision}, with {ranks.count} "
@@ -70,28 +70,8 @@ def _fit(job: Job, run: Run, ranks: Ranks) -> dict[str, Any]:
     )
     if resuming:
         log.info(f"Resuming after step {position.step:,}.")
-    trainer = Trainer(job, engine, run, position, ranks)
+    trainer = Trainer(job, source, engine, run, position, ranks)
     model_step = trainer.train()
-    if stopped := trainer.out_of_patience():
+    if stopped := job.schedule.out_of_patience(position):
         log.info(f"Stopping, since validation has not improved {settings.patience} times in a row.")
     return {"steps": position.step, "stopped_early": stopped, "model_step": model_step}
-
-
-def _test(job: Job, run: Run, ranks: Ranks) -> dict[str, Any] | None:
-    settings = job.settings
-    ranks.decide(lambda: shutil.rmtree(run.folder / TEST, ignore_errors=True))
-    if not settings.test_split:
-        return None
-    shared = settings.model_dump(include=set(DataSettings.model_fields))
-    try:
-        return evaluate(
-            run.folder, EvaluateSettings(out=str(run.folder / TEST), split=settings.test_split, **shared), ranks
-        )
-    except NothingToScore as reason:
-        log.info(f"There is no test score. {reason}")
-        return None
-
-
-def _close(run: Run, result: dict[str, Any]) -> None:
-    write_report(run.folder, run.config(), run.metrics(), result)
-    files.write_json(run.folder / RESULT, result)

@@ -11,6 +11,7 @@ from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_st
 
 from dist_train.config import TrainSettings
 from dist_train.data.feed import Batch
+from dist_train.hardware import autocast
 from dist_train.models.classifier import Classifier
 from dist_train.models.tensors import Tensors
 from dist_train.ranks import Ranks
@@ -26,8 +27,6 @@ class ZeroEngine(Engine):
         super().__init__(model, settings, ranks)
         if self.precision == "fp16":
             raise InputError("With DeepSpeed, use --precision bf16 or fp32. fp16 works with --engine ddp.")
-        if state:
-            model.network.load_state_dict(state.weights)
         self._replica = copy.deepcopy(model).eval()  # ZeRO-3's own model hangs unless every rank runs it in step.
         self.optimizer = self.make_optimizer()
         config = {
@@ -59,20 +58,21 @@ class ZeroEngine(Engine):
     @contextmanager
     def evaluating(self) -> Iterator[Classifier]:
         self._replica.network.load_state_dict(self._weights())
-        with torch.autocast(self.ranks.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+        with autocast(self.precision, self.ranks.device):
             yield self._replica.on(self.ranks.device)
         self._replica.cpu()
 
     def _weights(self) -> Tensors:
         self.share_statistics()
         network = self.model.network
-        whole = {name: safe_get_full_fp32_param(parameter).cpu() for name, parameter in network.named_parameters()}
-        return {name: whole.get(name, value).cpu() for name, value in network.state_dict().items()}
+        whole = dict(self._replica.network.named_parameters())  # ZeRO has no whole copy of those that are frozen.
+        whole |= {name: safe_get_full_fp32_param(parameter).cpu() for name, parameter in self.trainable().items()}
+        return {name: whole.get(name, value).detach().cpu() for name, value in network.state_dict().items()}
 
     def state(self) -> State:
         own: dict[str, Any] = next(iter(self.optimizer.state.values()), {})  # That of this rank's flat share.
         optimizer = {}
-        for name, parameter in self.model.network.named_parameters():
+        for name, parameter in self.trainable().items():
             for key in sorted(own):
                 value = own[key].clone() if key == "step" else safe_get_full_optimizer_state(parameter, key)
                 if self.ranks.is_main:

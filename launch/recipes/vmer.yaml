@@ -2,7 +2,7 @@
 # The protocol of Greco et al. (2020), sections 3.2 and 3.4. All layers are trained.
 image_size: 224
 optimizer: adam
-lr: 0.0005             # Our choice: vgg16 alone climbs to this over 200 steps, or it learns nothing.
+lr: 0.0005             # Our choice: a VGG climbs to this over 200 steps, or it learns nothing.
 lr_decay: 0.5
 lr_decay_epochs: 6
 weight_decay: 0.00005  # Our reading: an L2 penalty on every parameter.

@@ -4,11 +4,11 @@ import importlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from shards.datasets._base import Dataset, Entry, Item, LabelFiles
+from shards.datasets._base import FILE_COLUMN, Dataset, Entry, Item, LabelFiles, box_in
 from shards.errors import InputError, unknown
 from shards.settings import FORMATS, BuildSettings
 
-__all__ = ["Dataset", "Entry", "Item", "open_dataset"]
+__all__ = ["FILE_COLUMN", "Dataset", "Entry", "Item", "box_in", "open_dataset"]
 
 
 def open_dataset(settings: BuildSettings, sources: Sequence[Path], labels: Sequence[Path]) -> Dataset:

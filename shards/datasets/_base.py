@@ -15,6 +15,7 @@ from shards.sources import SPLIT, Member, clean_name
 from shards.tables import Table, fold
 
 ETHNICITY = Label(classes=["African American", "East Asian", "Caucasian Latin", "Asian Indian"])
+FILE_COLUMN = "file|path|filename|file_name"
 GENDER = Label(classes=["female", "male"])
 GENDERS = {"f": "female", "female": "female", "m": "male", "male": "male", "u": None}
 PAPERWORK = (".csv", ".tsv", ".txt", ".xml", ".json", ".md", ".xls", ".xlsx", ".pdf", ".yaml", "license", "readme")

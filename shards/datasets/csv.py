@@ -2,7 +2,7 @@
 
 import sys
 
-from shards.datasets._base import Entry, LabelFiles, ListedDataset, box_in, split_in, split_of_file
+from shards.datasets._base import FILE_COLUMN, Entry, LabelFiles, ListedDataset, box_in, split_in, split_of_file
 from shards.errors import InputError
 from shards.format import Label
 from shards.settings import BuildSettings
@@ -19,7 +19,7 @@ class Reader(ListedDataset):
         super().__init__(files, settings)
         self.labels = {}
         for path in files.find("*.[ct]sv"):
-            self._read(Table(path, ["file|path|filename|file_name"]), settings.keep_labels)
+            self._read(Table(path, [FILE_COLUMN]), settings.keep_labels)
 
     def _read(self, table: Table, keep: list[str]) -> None:
         box_columns = [column for column in "xywh" if column in table.columns]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from shards.crop import Box
 from shards.photo import Photo
@@ -14,11 +14,8 @@ class Face(NamedTuple):
     tilt: float = 0.0  # Degrees, clockwise, of the line through the eyes.
 
 
-class Detector(Protocol):
-    def __call__(self, photo: Photo) -> list[Face]: ...
-
-
-def load_detector(name: str, threshold: float) -> Detector:
+def load_detector(name: str, threshold: float) -> Any:
+    """Something that, called with a photo, returns its faces."""
     if name == "res10":
         from shards.detectors.res10 import Res10
 

@@ -1,5 +1,7 @@
 """OpenCV's ResNet-10 SSD, the detector of the VMER paper."""
 
+import threading
+
 import cv2
 
 from shards.crop import Box
@@ -28,12 +30,13 @@ class Res10:
                 "Install facetrain's `res10` extra (or 'opencv-python-headless<5'), or use --detector yunet."
             )
         self._net = cv2.dnn.readNetFromTensorflow(str(WEIGHTS.path()), str(GRAPH.path()))
-        self._threshold = threshold
+        self._threshold, self._turn = threshold, threading.Lock()
 
     def __call__(self, photo: Photo) -> list[Face]:
         pixels = cv2.cvtColor(photo.pixels(SIZE / min(photo.width, photo.height))[0], cv2.COLOR_RGB2BGR)
-        self._net.setInput(cv2.dnn.blobFromImage(pixels, 1.0, (SIZE, SIZE), MEAN_BGR))
-        found = self._net.forward()[0, 0, :, 2:]
+        with self._turn:  # The network holds its input and output, so threads must take turns.
+            self._net.setInput(cv2.dnn.blobFromImage(pixels, 1.0, (SIZE, SIZE), MEAN_BGR))
+            found = self._net.forward()[0, 0, :, 2:].copy()
         faces = []
         for score, left, top, right, bottom in found[found[:, 0] >= self._threshold].tolist():
             if 0 < left + right < 2 and 0 < top + bottom < 2:  # It also reports boxes that lie off the image.

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import ENV, ROOT, TINY, cli, contents, losses, read_json
+from tests.support import ENV, ROOT, TINY, cli, contents, csv_rows, losses, read_json
 from tools import local_slurm
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
@@ -180,3 +180,18 @@ def test_there_is_a_rank_for_each_gpu_and_it_sees_its_nodes_others(cluster, tmp_
     (tmp_path / "sitecustomize.py").write_text(f"import os\nnames = {names}\nif 'RANK' in os.environ: {shown}")
     job = Job(cluster, tmp_path / "log", options, ROOT / "slurm/train.sbatch", PYTHONPATH=str(tmp_path))
     assert sorted(re.findall(r"(\d \d \d [\d,]*)!", job.ends("COMPLETED"))) == [f"{n} {n % 2} 4 0,1" for n in range(4)]
+
+
+def test_an_experiment_runs_as_an_array_whose_tasks_fail_and_requeue_alone(cluster, shard_set, tmp_path):
+    (tmp_path / "e.yaml").write_text("grid: {lr: [1e30, 0.01]}\nsettings: {optimizer: sgd, log_steps: 1, epochs: 999}")
+    command = ["facetrain", "experiment", tmp_path / "e.yaml", "--data", shard_set, "--out", tmp_path / "my grid"]
+    said = cluster(*command, *TINY, "--max-steps", 600, "--slurm", "--sbatch=--cpus-per-task 1 --time 60")
+    array, last = re.findall(r"[jJ]ob (\d+)", said)
+    job = Job.__new__(Job)
+    job.cluster, job.id, job.log = cluster, last, tmp_path / f"my grid/logs/slurm-{array}_1.log"
+    job.trains()
+    cluster("scancel", "--batch", "--signal", "USR1", f"{array}_1")
+    assert job.ends("COMPLETED").count("Requeueing") == 1
+    assert "start number 2" not in (tmp_path / f"my grid/logs/slurm-{array}_0.log").read_text()
+    assert [row["images"] for row in csv_rows(tmp_path / "my grid/tables/results.csv")] == ["", "36"]
+    assert "stopped being finite" in (tmp_path / "my grid/report.html").read_text()

@@ -9,7 +9,7 @@ from shards.errors import InputError
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backbone", backbones.BACKBONES)
+@pytest.mark.parametrize("backbone", [name for name in backbones.BACKBONES if name not in backbones.PUBLISHED])
 def test_each_backbone_starts_from_imagenet_and_trains_every_layer_at_both_sizes(backbone):
     name = backbones.architecture(backbone)
     path = backbones.pretrained_file(name)

@@ -1,0 +1,86 @@
+"""The bias audit: scores for each group and each intersection of groups, and the worst gap between them."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dist_train.evaluation.intervals import gap_interval, mean_interval
+from dist_train.evaluation.outcomes import Column, Outcomes, partition
+from shards.errors import InputError
+
+MAX_LABELS, MAX_GROUPS = 4, 2_000
+JOIN = " × "
+
+
+def measures(outcomes: Outcomes, rows: NDArray[np.intp]) -> dict[str, Any]:
+    """The scores that any set of images has."""
+    identities = outcomes.identities[rows]
+    columns: dict[str, NDArray[Any]] = {"accuracy": outcomes.right[rows]}
+    if (error := outcomes.error) is not None:
+        columns |= {"one_off_accuracy": np.abs(error[rows]) <= 1, "signed_error": error[rows]}
+    found: dict[str, Any] = {"n": len(rows), "identities": len(np.unique(identities))}
+    for name, values in columns.items():
+        found |= {name: float(values.mean()), f"{name}_interval": mean_interval(values, identities)}
+    return found
+
+
+def group_codes(columns: dict[str, Column]) -> NDArray[np.int64]:
+    """A number for each row's intersection, or -1 if any of its parts is unknown. Refuses too many."""
+    if len(columns) > MAX_LABELS:
+        raise InputError(f"--by takes up to {MAX_LABELS} labels, and got {len(columns)}.")
+    codes = np.stack([column.codes for column in columns.values()])
+    shape = [max(1, len(column.names)) for column in columns.values()]
+    joined = np.where((codes >= 0).all(axis=0), np.ravel_multi_index(tuple(codes.clip(0)), shape), -1)
+    if (count := len(np.unique(joined))) > MAX_GROUPS:
+        raise InputError(f"--by {' '.join(columns)} makes {count:,} groups, and the limit is {MAX_GROUPS:,}.")
+    return joined
+
+
+def audit(outcomes: Outcomes) -> dict[str, Any]:
+    names = list(outcomes.groups)
+    subsets = (subset for count in range(len(names)) for subset in combinations(names, count + 1))
+    return {JOIN.join(subset): _breakdown(outcomes, subset) for subset in subsets}
+
+
+def _breakdown(outcomes: Outcomes, labels: Sequence[str]) -> dict[str, Any]:
+    columns = {name: outcomes.groups[name] for name in labels}
+    members = partition(group_codes(columns))
+    unknown = len(members.pop(-1, ()))
+    mix = np.bincount(outcomes.truth) / len(outcomes.truth)
+    groups = {
+        JOIN.join(names[codes[rows[0]]] for names, codes in columns.values()): {
+            **measures(outcomes, rows),
+            **_standardised(outcomes, rows, mix),
+        }
+        for rows in members.values()
+    }
+    return {
+        "groups": groups,
+        "unknown": unknown,
+        "worst_gap": _worst_gap(groups, "accuracy"),
+        "worst_standardised_gap": _worst_gap(groups, "standardised_accuracy"),
+    }
+
+
+def _standardised(outcomes: Outcomes, rows: NDArray[np.intp], mix: NDArray[np.float64]) -> dict[str, Any]:
+    """The accuracy that a group would have with the class mix of all scored images; None if it lacks a class."""
+    truth, right, used = outcomes.truth[rows], outcomes.right[rows], mix > 0
+    sizes, hits = (np.bincount(truth, weights, len(mix))[used] for weights in (None, right))
+    if not sizes.all():
+        return {"standardised_accuracy": None, "standardised_accuracy_interval": None}
+    return {
+        "standardised_accuracy": float(hits / sizes @ mix[used]),
+        "standardised_accuracy_interval": mean_interval(right, outcomes.identities[rows], truth, mix),
+    }
+
+
+def _worst_gap(groups: dict[str, dict[str, Any]], key: str) -> dict[str, Any] | None:
+    values = {name: group[key] for name, group in groups.items() if group[key] is not None}
+    if len(values) < 2:
+        return None
+    worst, *_, best = sorted(values, key=values.__getitem__)
+    interval = gap_interval(list(values.values()), [groups[name][f"{key}_interval"] for name in values])
+    return {"gap": values[best] - values[worst], "interval": interval, "best": best, "worst": worst}

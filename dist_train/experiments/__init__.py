@@ -1,0 +1,1 @@
+"""Grids of runs that end in tables and figures."""

@@ -1,0 +1,88 @@
+"""An experiment's YAML file, and the flags of `facetrain experiment`. See docs/experiments.md."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
+
+from dist_train.config import TEMPLATES, read_mapping, setting_name, settings_in
+from shards.errors import InputError, unknown
+from shards.options import Options
+
+Measure = Literal["accuracy", "balanced_accuracy", "one_off_accuracy", "per_class", "error", "batch_time"]
+
+
+def _as_list(value: Any) -> Any:
+    """`a, b` and a lone `a` mean what `[a, b]` and `[a]` do."""
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+Listed = BeforeValidator(_as_list)
+
+
+class Study(Options):
+    """One table."""
+
+    title: str = ""
+    settings: dict[str, Any] = {}
+    grid: dict[str, Annotated[list[Any], Listed, Field(min_length=1)]] = {}
+    score_on: Annotated[list[str], Listed] = []
+    mean_over: Annotated[str, BeforeValidator(setting_name)] | None = None
+    columns: Annotated[list[Measure], Listed, Field(min_length=1)] = ["accuracy", "balanced_accuracy"]
+    paper: list[dict[str, str]] = []  # Some of a row's labels, and what the paper `reports` for it.
+    note: str = ""
+
+    @field_validator("settings", "grid")
+    @classmethod
+    def _named_as_settings(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return settings_in(values)
+
+
+class Definition(Study):
+    """With `studies`, what stands at the top is their default."""
+
+    studies: dict[str, Study] = {}
+    departures: list[str] = []
+
+    def all_studies(self) -> dict[str, Study]:
+        shared = self.model_dump(include=set(Study.model_fields) - {"title"})
+        return {
+            name: Study(**shared | own | {key: shared[key] | own.get(key, {}) for key in ("settings", "grid")})
+            for name, study in (self.studies or {"results": Study()}).items()
+            for own in [study.model_dump(exclude_unset=True)]
+        }
+
+
+class ExperimentSettings(Options):
+    data: list[str] = Field(description="NAME=DIR for each shard set that it names; a lone DIR if there is only one")
+    out: str = Field(description="the experiment's folder; the same command carries on")
+    studies: list[str] = Field([], description="only these of its tables (default: all)")
+    grid: list[str] = Field([], description="SETTING=A,B replaces that axis, or adds it if no table has one")
+    parallel: int | None = Field(None, ge=1, description="runs at a time, shared out over the GPUs (default: one each)")
+    slurm: bool = Field(False, description="submit the runs as an array, and the report as a job that follows it")
+    sbatch: str = Field("", description='options for sbatch, as in --sbatch="--gpus-per-node 1 --time 8:00:00"')
+    dry_run: bool = Field(False, description="list the runs, and stop")
+
+
+def built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((TEMPLATES / "launch" / "experiments").glob("*.yaml"))}
+
+
+def read_definition(name: str) -> tuple[Definition, Path]:
+    path = built_in().get(name.lower(), Path(name))
+    if not path.is_file():
+        raise unknown("experiment or file", name, built_in())
+    content = settings_in(read_mapping(path))
+    if isinstance(studies := content.get("studies"), dict):
+        content["studies"] = {key: settings_in(one) if isinstance(one, dict) else one for key, one in studies.items()}
+    try:
+        definition = Definition.model_validate({key: value for key, value in content.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        known = f"not one of {', '.join(Definition.model_fields)}; training flags go under `settings` or `grid`"
+        cause = known if first["type"] == "extra_forbidden" else first["msg"]
+        raise InputError(f"{path}, at {'.'.join(map(str, first['loc']))}: {cause}.") from None
+    if odd := [study for study in definition.studies if not re.fullmatch(r"\w[\w -]{0,63}", study)]:
+        raise InputError(f"{path}: the study {odd[0]!r} names files, so use only letters, digits, spaces, _ and -.")
+    return definition, path

@@ -1,0 +1,92 @@
+"""An experiment's tables, figures and report, from whichever of its runs have finished."""
+
+from typing import Any
+
+from dist_train.experiments.folder import Folder, Plan
+from dist_train.experiments.table import ERROR, PAPER, TIME, Table
+from dist_train.experiments.timing import batch_times
+from dist_train.reporting import figures, tables
+from dist_train.reporting.report import REPORT, write_page
+from dist_train.training.run import CONFIG, Run
+from shards import files
+from shards.info import aligned
+from shards.tables import write_csv
+
+LEGEND = "Ranges are 95% intervals over the test identities, for one training run."
+
+
+def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
+    """Returns why each unfinished run is so."""
+    plan = folder.plan()
+    failures = {
+        name: folder.why_unfinished(name) for name, task in plan.tasks.items() if not folder.is_finished(name, task)
+    }
+    timed = [row.run for key, rows in plan.rows.items() for row in rows if "batch_time" in plan.studies[key].columns]
+    timings, device = batch_times(folder, (name for name in timed if folder.scores(name, None)))
+    for name in ("tables", "figures"):
+        (folder.path / name).mkdir(exist_ok=True)
+    studies = [_study(folder, plan, key, timings, device) for key in plan.studies]
+
+    text = tables.markdown_text
+    parts = [f"# {text(plan.title)}", LEGEND]
+    for study in studies:
+        parts += [f"## {text(study['title'])}", tables.markdown(study["rows"]), text(" ".join(study["notes"]))]
+        print(study["title"], aligned(study["rows"]), "", sep="\n")
+    for title, lines in {"Departures": plan.departures, "Unfinished": list(map(": ".join, failures.items()))}.items():
+        parts += [f"## {title}", "\n".join(f"- {text(line)}" for line in lines)] * bool(lines)
+    files.write_text(folder.path / "results.md", "\n\n".join(filter(None, parts)) + "\n")
+
+    runs = {}
+    for key, rows in plan.rows.items():
+        for row in rows:
+            if row.run not in runs:
+                run, labels = (
+                    Run(folder.run(row.run)),
+                    (value for axis, value in row.labels.items() if axis != "scored_on"),
+                )
+                runs[row.run] = (
+                    f"{key}: {', '.join(labels)}",
+                    (run.folder / CONFIG).exists() and run.content(faces=faces),
+                )
+    content = plan.model_dump(include={"title", "datasets", "departures"})
+    write_page(
+        folder.path / REPORT, "experiment", legend=LEGEND, studies=studies, runs=runs, failures=failures, **content
+    )
+    print(f"See {folder.path / REPORT}, and tables/ and figures/ beside it.")
+    return failures
+
+
+def _study(folder: Folder, plan: Plan, key: str, timings: dict[str, float], device: str) -> dict[str, Any]:
+    """Write a study's files, and return what the report shows of it."""
+    study, rows = plan.studies[key], plan.rows[key]
+    scores = [folder.scores(row.run, row.scored_on) for row in rows]
+    table = Table(study, rows, scores, timings)
+    shown, (header, *numbers) = table.text(), table.numbers()
+    files.write_text(folder.path / "tables" / f"{key}.md", tables.markdown(shown) + "\n")
+    files.write_text(folder.path / "tables" / f"{key}.tex", tables.latex(shown, len(table.axes)) + "\n")
+    write_csv(folder.path / "tables" / f"{key}.csv", header, numbers)
+    labels, panels = table.panels()
+    figure = figures.estimates(labels, panels, percent=[name for name in panels if name != TIME]) if panels else None
+    for kind in ("pdf", "png"):
+        (path := folder.path / "figures" / f"{key}.{kind}").unlink(missing_ok=True)
+        if figure:
+            figure.savefig(path, dpi=200)
+    left_out = sum(sum(found["not_scored"].values()) for found in scores if found)
+    notes = {
+        study.note: True,
+        f"A mean is over {study.mean_over}, ± its standard error.": len(table.lines) > len(rows),
+        "The error per class is the classes' mean ± their deviation.": ERROR in panels,
+        f"Times are of predicting in fp32, on {device}.": TIME in panels,
+        "All datasets are framed alike, as the tightest is.": study.score_on,
+        "Some images could not be scored; each evaluation's metrics.json says how many and why.": left_out,
+        f"The column “{PAPER}” is from its authors' data and code, and was not measured here.": study.paper,
+    }
+    return {
+        "title": study.title or key,
+        "rows": shown,
+        "labels": len(table.axes),
+        "has_paper": bool(study.paper),
+        "notes": [note for note, applies in notes.items() if note and applies],
+        "figure": figure and figures.chart_url(figure),
+        "confusions": table.confusions,
+    }

@@ -1,0 +1,99 @@
+"""The two backbones that timm lacks, with the parts of its interface that we use, and their published weights."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import timm
+import torch
+import torchvision
+from torch import nn
+
+from dist_train.models.tensors import Tensors
+from shards.weights import Download
+
+VGGFACE_MEAN = (129.1863, 104.7624, 93.5940)  # RGB from 0 to 255, which is not scaled.
+_BLOCK_STARTS = (0, 5, 10, 17, 24)  # Where each of VGG-16's blocks begins among timm's `features`.
+_FULLY_CONNECTED = {"fc6": "pre_logits.fc1", "fc7": "pre_logits.fc2", "fc8": "head.fc"}
+
+
+def _vggface(num_classes: int = 2622, drop_rate: float = 0.0) -> nn.Module:
+    network = timm.create_model("vgg16", num_classes=num_classes, drop_rate=drop_rate)
+    mean = [value / 255 for value in VGGFACE_MEAN]
+    network.pretrained_cfg = {"mean": mean, "std": [1 / 255] * 3, "classifier": "head.fc"}
+    return network
+
+
+def _vggface_keys(state: Tensors) -> Tensors:
+    renamed = {}
+    for key, value in state.items():
+        layer, _, kind = key.partition(".")
+        if convolution := re.fullmatch(r"conv([1-5])_([1-3])", layer):
+            key = f"features.{_BLOCK_STARTS[int(convolution[1]) - 1] + 2 * int(convolution[2]) - 2}.{kind}"
+        elif layer in _FULLY_CONNECTED:
+            key = f"{_FULLY_CONNECTED[layer]}.{kind}"
+            if layer != "fc8" and value.ndim == 2:  # timm has these two as convolutions.
+                value = value.unflatten(1, (-1, 7, 7) if value.shape[1] == 512 * 49 else (-1, 1, 1))
+        renamed[key] = value
+    return renamed
+
+
+class GoogLeNet(torchvision.models.GoogLeNet):
+    # torchvision's `transform_input` turns ImageNet's normalisation into this one, which the weights were trained on.
+    pretrained_cfg = {"mean": [0.5] * 3, "std": [0.5] * 3, "classifier": "fc"}
+    head_hidden_size = 1024
+
+    def __init__(self, num_classes: int = 1000, drop_rate: float = 0.0) -> None:
+        super().__init__(num_classes or 1, aux_logits=False, init_weights=False, dropout=drop_rate)
+        if not num_classes:
+            self.fc = nn.Identity()
+
+    def get_classifier(self) -> nn.Module:
+        return self.fc
+
+    def forward_features(self, images: torch.Tensor) -> torch.Tensor:
+        for layer in self.children():
+            if layer is self.avgpool:
+                break
+            images = layer(images)
+        return images
+
+    def forward_head(self, maps: torch.Tensor, pre_logits: bool = False) -> torch.Tensor:
+        pooled: torch.Tensor = self.dropout(self.avgpool(maps).flatten(1))
+        return pooled if pre_logits else self.fc(pooled)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.forward_head(self.forward_features(images))
+
+
+def _googlenet_keys(state: Tensors) -> Tensors:
+    return {key: value for key, value in state.items() if not key.startswith(("aux1.", "aux2."))}
+
+
+class Published(NamedTuple):
+    build: Callable[..., Any]
+    weights: Download
+    rename: Callable[[Tensors], Tensors]
+    terms: str
+
+
+PUBLISHED = {
+    "vggface": Published(
+        _vggface,
+        Download(
+            "https://www.robots.ox.ac.uk/~albanie/models/pytorch-mcn/vgg_face_dag.pth",
+            "f070b241e3faf17a08c78f8700d334413230bac5de7fbcfd01b3cf05ce10de1a",
+        ),
+        _vggface_keys,
+        "VGG-Face (Parkhi, Vedaldi and Zisserman), for non-commercial research only",
+    ),
+    "googlenet": Published(
+        GoogLeNet,
+        Download(
+            "https://download.pytorch.org/models/googlenet-1378be20.pth",
+            "1378be20a8e875cf1568b8a71654e704449655e34711a959a38b04fb34905cef",
+        ),
+        _googlenet_keys,
+        "torchvision's GoogLeNet, trained on ImageNet, whose terms allow only non-commercial research",
+    ),
+}

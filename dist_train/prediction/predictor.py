@@ -1,0 +1,155 @@
+"""`facetrain predict` and `load_model`: from photos to probabilities, by the path that the training images took."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from dist_train.data import framing
+from dist_train.data.augment import AUGMENTATIONS, draw, plan
+from dist_train.data.cpu import CpuDecoder
+from dist_train.evaluation.inference import NOT_FINITE
+from dist_train.hardware import default_device
+from dist_train.models.classifier import Classifier
+from dist_train.models.store import StoredModel
+from dist_train.prediction.inputs import Input, Source, inputs, with_boxes
+from shards import crop
+from shards.detectors import load_detector
+from shards.errors import Failure, InputError, unknown
+from shards.face import face_of, read_photo
+from shards.photo import Rejected
+from shards.progress import Progress, log
+from shards.settings import BuildSettings
+from shards.tables import write_csv
+from shards.workers import cores, in_order
+
+OK = "ok"
+BATCH = 64
+
+
+class Prediction(NamedTuple):
+    source: str
+    status: str  # "ok", or why there is no prediction, such as "no face".
+    box: crop.Box | None = None  # x, y, w and h in the upright photo; None if the image was taken whole.
+    predicted: str | None = None
+    probabilities: dict[str, float] = {}
+
+
+class Predictor:
+    def __init__(self, stored: StoredModel, classifier: Classifier, detector: str | None = None) -> None:
+        self.about, self.classifier = stored.about, classifier
+        self.label, self.classes = self.about.label, self.about.classes
+        self._build, self._zoom = self._cropping(detector)
+        self._size = self.about.preprocessing.image_size
+        self._decoder = CpuDecoder(self._size, classifier.mean.device, cores())
+        if self._build.detector in ("yunet", "res10"):
+            load_detector(self._build.detector, self._build.threshold)  # Fail, or download, before any work.
+
+    def _cropping(self, detector: str | None) -> tuple[BuildSettings, float]:
+        """The builder's settings, and how much of its crop the model was given."""
+        built, ratio = BuildSettings(**self.about.data.build_settings), self.about.preprocessing.framing.face_ratio
+        if detector not in (None, "yunet", "res10", "boxes", "none"):
+            raise unknown("detector", str(detector), ["yunet", "res10", "none"])
+        if not detector and built.detector == "boxes":
+            log.warning("The model's faces came with boxes, so YuNet stands in for whoever drew them. See --boxes.")
+        if not detector and built.detector == "none":
+            log.warning("The model learned from ready crops, so images are taken whole. For photos: --detector yunet.")
+        detector = detector or ("yunet" if built.detector == "boxes" else built.detector)
+        if detector == "none":
+            return built.model_copy(update={"detector": detector}), 1.0
+        if built.align and detector != "yunet":
+            raise InputError("The model's faces were aligned, which needs the landmarks of --detector yunet.")
+        if not ratio:
+            raise InputError(
+                "Nobody measured how much of the model's training crops the face spans, so photos cannot be cropped "
+                "like them. Give it crops of the same kind, or build its shards with --face-ratio and train again."
+            )
+        margin = crop.margin_for(ratio) if built.detector == "none" else built.margin
+        return built.model_copy(update={"detector": detector, "margin": margin}), framing.zoom(
+            ratio, crop.face_ratio(margin)
+        )
+
+    def predict(self, sources: Source | Iterable[Source]) -> list[Prediction]:
+        """A prediction for each photo: a path, a file's bytes or a PIL image. Folders and archives give all theirs."""
+        several = isinstance(sources, Iterable) and not isinstance(sources, str | bytes)
+        return [face for face, _ in self.with_crops(sources if several else [sources])]  # type: ignore[arg-type, list-item]
+
+    def with_crops(self, sources: Iterable[Source]) -> Iterator[tuple[Prediction, torch.Tensor | None]]:
+        return self.stream(inputs(sources))
+
+    def stream(self, photos: Iterator[Input]) -> Iterator[tuple[Prediction, torch.Tensor | None]]:
+        with ThreadPoolExecutor(cores(), "facetrain-predict") as pool:
+            cropped = in_order(pool, self._crop, photos, 2 * cores() + 16)
+            while faces := list(islice(cropped, BATCH)):
+                decoded = [image for _, image in faces if image is not None]
+                lines = iter(self._probabilities(torch.cat(decoded)) if decoded else [])
+                for face, image in faces:
+                    if image is None:
+                        yield face, None
+                        continue
+                    chances = dict(zip(self.classes, next(lines), strict=True))
+                    face = face._replace(predicted=max(chances, key=chances.__getitem__), probabilities=chances)
+                    yield face, image[0].permute(2, 0, 1)
+
+    def _crop(self, photo: Input) -> tuple[Prediction, torch.Tensor | None]:
+        if photo.fault:
+            return Prediction(photo.name, photo.fault), None
+        try:
+            box, side, jpeg = face_of(read_photo(photo.content), self._build, photo.box)
+        except Rejected as reason:
+            return Prediction(photo.name, str(reason)), None
+        plain = plan(AUGMENTATIONS["none"], draw(0, 0, 1), np.array([side], np.int32), self._size, self._zoom)
+        return Prediction(photo.name, OK, box), self._decoder.decode([jpeg], plain)
+
+    @torch.no_grad()
+    def _probabilities(self, images: torch.Tensor) -> list[list[float]]:
+        found = self.classifier.probabilities(self._decoder.deliver(images).permute(0, 3, 1, 2))
+        if not found.isfinite().all():
+            raise Failure(NOT_FINITE)
+        return found.tolist()
+
+
+def load_model(
+    run: str | os.PathLike[str], device: str | torch.device | None = None, detector: str | None = None
+) -> Predictor:
+    """`run` is a run or its model folder. `detector` (`yunet`, `res10` or `none`) replaces that of its shards."""
+    stored = StoredModel.open(Path(run))
+    return Predictor(stored, stored.classifier().on(torch.device(device or default_device())), detector)
+
+
+def predict_to_file(
+    run: Path, sources: list[Path], out: Path, detector: str | None, boxes: Path | None
+) -> Counter[str]:
+    """Returns how often each status occurred."""
+    if boxes and detector:
+        raise InputError("Give --boxes or --detector, not both.")
+    if out.suffix.lower() != ".csv" or (out.exists() and not _is_predictions(out)):
+        raise InputError(f"--out must be a new .csv file, or one that `predict` wrote, and {out} is neither.")
+    model, statuses = load_model(run, detector="boxes" if boxes else detector), Counter[str]()
+    photos = inputs(sources, skip=out)
+
+    def rows() -> Iterator[list[object]]:
+        with closing(Progress("Predicted", "photos")) as progress:
+            for face, _ in model.stream(with_boxes(photos, boxes) if boxes else photos):
+                statuses[face.status.partition(":")[0]] += 1
+                chances = [face.predicted and round(face.probabilities[name], 7) for name in model.classes]
+                yield [face.source, face.status, *(face.box or [""] * 4), face.predicted, *chances]
+                progress.advance(1, 0)
+        if not statuses:
+            raise InputError(f"There are no files in {', '.join(map(str, sources))}.")
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(out, ["source", "status", *"xywh", "predicted", *(f"p_{name}" for name in model.classes)], rows())
+    return statuses
+
+
+def _is_predictions(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(14) in (b"source,status,", b"")

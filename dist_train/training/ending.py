@@ -1,0 +1,94 @@
+"""What follows training: the test score, explanations, the model's card and the report."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from dist_train.config import DataSettings, TrainSettings
+from dist_train.data.reader import Opened, open_data
+from dist_train.evaluation.evaluate import NothingToScore, evaluate
+from dist_train.evaluation.settings import EvaluateSettings
+from dist_train.explaining.explain import explain
+from dist_train.explaining.maps import NoMaps
+from dist_train.explaining.settings import ExplainSettings
+from dist_train.explaining.sheets import EXPLANATIONS, SINGLES, read_contents
+from dist_train.hardware import default_device, tune
+from dist_train.models import backbones
+from dist_train.models.store import CARD, MODEL, StoredModel
+from dist_train.ranks import Ranks
+from dist_train.reporting.card import model_card
+from dist_train.reporting.report import REPORT, write_report
+from dist_train.training import origin
+from dist_train.training.run import CONFIG, RESULT, TEST, Run
+from dist_train.training.setup import Job
+from shards import files
+from shards.errors import InputError
+from shards.progress import log
+
+AVERAGED = 32  # Images of each class in the report's explanations.
+MAX_CLASSES_EXPLAINED = 16
+
+
+def score_test(job: Job, run: Run, ranks: Ranks) -> dict[str, Any] | None:
+    settings = job.settings
+    ranks.decide(lambda: shutil.rmtree(run.folder / TEST, ignore_errors=True))
+    if not settings.test_split:
+        return None
+    shared = settings.model_dump(include={"by", *DataSettings.model_fields})
+    try:
+        return evaluate(
+            run.folder, EvaluateSettings(out=str(run.folder / TEST), split=settings.test_split, **shared), ranks
+        )
+    except NothingToScore as reason:
+        log.info(f"There is no test score. {reason}")
+        return None
+
+
+def close(job: Job, run: Run, result: dict[str, Any], ranks: Ranks) -> None:
+    """On the main rank. result.json comes last, since it says that the run has finished."""
+    model, feed = StoredModel.open(run.folder), job.loader.feed
+    if result["test"] and len(model.about.classes) <= MAX_CLASSES_EXPLAINED:
+        brief = ExplainSettings(split=job.settings.test_split, per_class=AVERAGED, steps=0)
+        try:
+            explain(model, Opened(feed.index.data, feed.reader.store), brief, run.folder / EXPLANATIONS, ranks.device)
+        except NoMaps as reason:
+            log.info(reason)
+    files.write_text(run.folder / MODEL / CARD, model_card(model.about, result["test"]))
+    write_report(run.folder, run.content(result))
+    files.write_json(run.folder / RESULT, result)
+
+
+def report_run(folder: Path, *, faces: bool) -> Path:
+    if not (folder / CONFIG).is_file():
+        raise InputError(f"{folder} is not a run or an experiment.")
+    if faces and SINGLES not in (read_contents(folder / EXPLANATIONS) or {"sheets": []})["sheets"]:
+        raise InputError(f"There are no single faces to show. First run: facetrain explain {folder} --examples 2")
+    run = Run(folder)
+    if result := run.stored_result():
+        files.write_text(folder / MODEL / CARD, model_card(StoredModel.open(folder).about, result["test"]))
+    write_report(folder, run.content(faces=faces))
+    return folder / REPORT
+
+
+def explain_run(path: Path, settings: ExplainSettings) -> Path:
+    """`path` is a run, whose settings fill in the defaults, or a model folder by itself. Returns the folder filled."""
+    model, run = StoredModel.open(path), Run(path)
+    trained = TrainSettings(**run.config()["settings"]) if (path / CONFIG).is_file() else None
+    if not trained and not settings.out:
+        raise InputError(f"{path} is a model without its run, so give --out.")
+    if settings.weights and not settings.pretrained:
+        raise InputError("--weights names the file for --pretrained.")
+    weights = Path(settings.weights) if settings.weights else None
+    if settings.pretrained and not weights:
+        weights = origin.weights_file(trained) if trained else backbones.pretrained_file(model.about.architecture)
+        if not weights:
+            raise InputError(f"{path} started from random weights, so there is no pretrained network to explain.")
+    location = settings.data or (trained and trained.data)
+    if not location and (settings.examples or settings.split or settings.per_class):
+        raise InputError("--examples, --split and --per-class need --data.")
+    out = Path(settings.out) if settings.out else path / EXPLANATIONS
+    tune(device := default_device())
+    explain(model, open_data(location) if location else None, settings, out, device, weights)
+    if not settings.out:
+        write_report(path, run.content())
+    return out

@@ -1,0 +1,142 @@
+"""`evaluate --by`, `evaluate --predictions` and `compare`."""
+
+import csv
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dist_train.evaluation.predictions import read_predictions
+from tests.support import TINY, build, cli, csv_rows, picture, read_json
+
+ROWS = [("f", "3-9", "3-9"), ("f", "3-9", "20-29"), ("f", "10-19", "10-19"), ("m", "20-29", "10-19")]
+ROWS += [("m", "3-9", "3-9"), ("m", "10-19", "3-9"), ("f", "20-29", "20-29"), ("", "3-9", "3-9"), ("m", "3-9", "")]
+
+
+def table(path, header, rows, **how):
+    with path.open("w", newline="", encoding=how.pop("encoding", "utf-8")) as file:
+        csv.writer(file, **how).writerows([header, *rows])
+    return path
+
+
+def score(path, *flags, status=0):
+    said = cli("evaluate", "--predictions", path, "--out", path.with_suffix(""), *flags, status=status)
+    return said if status else read_json(path.with_suffix("") / "metrics.json")
+
+
+def test_anyones_predictions_are_audited(tmp_path):
+    found = score(table(tmp_path / "p.csv", ["gender", "label", "predicted"], ROWS), "--by", "gender")
+    assert found["classes"] == ["3-9", "10-19", "20-29"] and found["not_scored"]["unpredicted"] == 1
+    assert (found["n"], found["accuracy"], found["one_off_accuracy"]) == (8, 5 / 8, 7 / 8)
+    audit = found["by"]["gender"]
+    assert {name: (x["n"], x["accuracy"], x["signed_error"]) for name, x in audit["groups"].items()} == {
+        "f": (4, 3 / 4, 2 / 4),
+        "m": (3, 1 / 3, -2 / 3),
+    }
+    assert audit["groups"]["m"]["standardised_accuracy"] == 0.5 and audit["unknown"] == 1
+    assert (audit["worst_gap"]["worst"], audit["worst_gap"]["interval"][0]) == ("m", 0)
+
+
+@settings(max_examples=25)
+@given(st.permutations(ROWS), st.sampled_from(",;\t"), st.sampled_from(["utf-8-sig", "utf-16"]), st.booleans())
+def test_a_file_as_people_save_it_gives_the_same(tmp_path_factory, rows, delimiter, encoding, dated):
+    folder, months = tmp_path_factory.mktemp("saved"), {"3-9": "9-Mar", "10-19": "Oct-19"} if dated else {}
+    messy = [[f" {months.get(cell, cell)} " for cell in row] for row in rows]
+    path = table(
+        folder / "p.csv",
+        ["Results"],
+        [["Gender", "Y_True", "Prediction"], [], *messy],
+        delimiter=delimiter,
+        encoding=encoding,
+    )
+    read = read_predictions(path, by=["GENDER"]).outcomes
+    names, codes = read.groups["gender"]
+    found = [
+        ([*names, ""][g], read.classes[t], read.classes[p])
+        for g, t, p in zip(codes, read.truth, read.predicted, strict=True)
+    ]
+    assert found == [row for row in rows if row[2]] and read.places == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "message"),
+    [
+        (["label", "predicted"], [["male", "M"], ["female", "F"]], "female, male is never predicted"),
+        (["key", "label", "predicted"], [["k", "a", "a"], ["k", "b", "b"]], "the key 'k' 2 times"),
+        (["label", "predicted", "p_a", "p_b"], [["a", "a", "3.2", "-1"]], "not probabilities"),
+        (["label", "predicted", "p_a", "p_b"], [["a", "a", "high", "0"]], "line 2: p_a is 'high'"),
+        (["label", "score"], [["a", "1"]], "a header with label, predicted"),
+        (["label", "predicted"], [["a", ""]], "No row"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_by_its_cause(tmp_path, header, rows, message):
+    assert message in score(table(tmp_path / "p.csv", header, rows), status=2)
+    assert not (tmp_path / "p").exists()
+
+
+def test_other_names_years_and_an_order_can_be_given(tmp_path):
+    (tmp_path / "map.yaml").write_text("male: M\nfemale: F\nother:\n")
+    path = table(tmp_path / "p.csv", ["sex", "pred"], [["male", "M"], ["female", "F"], ["female", "M"], ["other", "F"]])
+    found = score(path, "--label", "sex", "--class-map", tmp_path / "map.yaml")
+    assert (found["accuracy"], found["not_scored"]["unmapped"]) == (2 / 3, 1) and "one_off_accuracy" not in found
+    found = score(table(path, ["label", "pred"], [[1, "0-2"], [3, "4-6"], [6, "0-2"]]))
+    assert (found["confusion"], found["not_scored"]["between_ranges"]) == ([[1, 0], [1, 0]], 1)
+    found = score(
+        table(path, ["label", "pred"], [["young", "old"], ["old", "mid"]]), "--classes", "young", "mid", "old"
+    )
+    assert (found["one_off_accuracy"], found["signed_error"]) == (0.5, 0.5)
+
+
+def test_users_text_stays_text_in_the_page(tmp_path):
+    name = "<script>alert(1)</script>"
+    score(table(tmp_path / "p.csv", ["g", "label", "predicted"], [[name, name, name], ["x", "b", "b"]]), "--by", "g")
+    page = (tmp_path / "p/scores.html").read_text()
+    assert "<script" not in page and "&lt;script&gt;" in page
+
+
+def test_our_own_predictions_give_the_same_scores_again(run, tmp_path):
+    cli("evaluate", "--predictions", run / "test/predictions.csv", "--out", tmp_path)
+    ours, again = read_json(run / "test/metrics.json"), read_json(tmp_path / "metrics.json")
+    assert ours["identities"] == 6 and again["calibration_error"] == pytest.approx(ours["calibration_error"], abs=1e-5)
+    for key in ("n", "identities", "accuracy_interval", "balanced_accuracy_interval", "per_class", "confusion"):
+        assert again[key] == ours[key]
+
+
+def test_an_age_model_is_scored_on_years_by_group(tmp_path):
+    for number in range(60):
+        picture(tmp_path / f"ranges/{['0-2', '4-6', '15-20'][number % 3]}/{number}.jpg", number)
+        picture(
+            tmp_path / f"years/{[1, 3, 5, 16, 40][number % 5]}_{number % 2}_{number % 3}_20170101000000{number:03}.jpg",
+            100 + number,
+        )
+    build(tmp_path / "ranges", tmp_path / "a", "--format", "folder", "--detector", "none")
+    build(tmp_path / "years", tmp_path / "b", "--format", "utkface", "--detector", "none")
+    cli("train", "--data", tmp_path / "a", "--out", tmp_path / "run", *TINY, "--max-steps", 1)
+    flags = [tmp_path / "run", "--data", tmp_path / "b", "--out", tmp_path / "scores", "--by"]
+    assert "There is no label" in cli("evaluate", *flags, "sex", status=2)
+    assert "24 with an age that is in none" in cli("evaluate", *flags, "gender", "ethnicity")
+    found = read_json(tmp_path / "scores/metrics.json")
+    assert [about["n"] for about in found["per_class"].values()] == [12] * 3 and "one_off_accuracy" in found
+    assert {name: len(by["groups"]) for name, by in found["by"].items()} == {
+        "gender": 2,
+        "ethnicity": 3,
+        "gender × ethnicity": 6,
+    }
+    assert {row["gender"] for row in csv_rows(tmp_path / "scores/predictions.csv")} == {"female", "male"}
+
+
+def test_two_models_are_compared_on_the_images_that_they_share(tmp_path):
+    header = ["key", "label", "predicted"]
+    one = table(tmp_path / "one.csv", header, [[n, "ab"[n % 2], "a" if n < 40 else "ab"[n % 2]] for n in range(101)])
+    two = table(tmp_path / "two.csv", header, [[n, "ab"[n % 2], "ab"[n % 2]] for n in reversed(range(100))])
+    found = json.loads(cli("compare", one, two, "--json"))
+    assert (found["n"], found["unpaired"], found["only_first_right"], found["only_second_right"]) == (
+        100,
+        [1, 0],
+        0,
+        20,
+    )
+    assert found["accuracy"]["interval"] == pytest.approx([0.2 - 0.078, 0.2 + 0.078], abs=0.015)
+    assert "+20.0 (+" in cli("compare", one, two)
+    assert "disagree on the true class" in cli("compare", one, table(two, header, [[0, "b", "b"]]), status=2)

@@ -1,0 +1,141 @@
+import csv
+import statistics
+
+import pytest
+
+from dist_train import config
+from dist_train.experiments.definition import ExperimentSettings
+from dist_train.experiments.planning import make_plan
+from dist_train.reporting import tables
+from tests.support import TINY, build, cli, contents, csv_rows, picture, read_json
+
+GRID = """\
+title: Rates & <b>seeds</b>
+settings: {data: drawn, max-steps: 4, optimizer: sgd}
+grid:
+  LR: 0.01, 1e30
+score_on: [drawn, loose]
+columns: [accuracy, per_class, error, batch_time]
+"""
+
+
+def plan(name, data, flags=(), **settings):
+    return make_plan(str(name), ExperimentSettings(data=data, out="", **settings), dict(flags))
+
+
+@pytest.fixture(scope="module")
+def sets(tmp_path_factory):
+    """Tiny sets with the label `ethnicity`, whose faces span different shares of their crops."""
+    folder = tmp_path_factory.mktemp("sets")
+    for number in range(8):
+        picture(folder / "photos" / f"{number}.jpg", number, (64, 64))
+    rows = (f"{n}.jpg,{['train', 'test'][n // 4]},20,20,20,20,{'ab'[n % 2]}" for n in range(8))
+    (folder / "photos/labels.csv").write_text("\n".join(["file,split,x,y,w,h,ethnicity", *rows]))
+    how = {"vmer": [], "fairface": ["--detector", "none", "--face-ratio", 0.97], "utkface": ["--margin", 0.1]}
+    for name, flags in (how | {"unmeasured": ["--detector", "none"]}).items():
+        build(folder / "photos", folder / name, "--format", "csv", *flags)
+    return {name: f"{name}={folder / name}" for name in [*how, "unmeasured"]}
+
+
+def test_the_vmer_paper_is_all_there_at_one_framing_with_no_run_twice(sets):
+    made = plan("vmer-paper", list(sets.values()))
+    assert {key: len(rows) for key, rows in made.rows.items()} == {
+        "augmentation": 8,
+        "balance": 12,
+        "size": 8,
+        "cross-dataset": 12,
+    }
+    assert len(made.tasks) == 8 + 8 + 4 + 4
+    for row in made.rows["cross-dataset"]:
+        settings = config.resolve(made.tasks[row.run].flags | {"out": ""})
+        assert (settings.lr, settings.epochs) == (1e-4, 100) and len(made.tasks[row.run].others) == 2
+        assert settings.face_ratio == (0.97 if row.labels["data"] == "vmer" else None)
+    for key, study in made.studies.items():
+        for entry in study.paper:
+            assert (
+                sum(entry.items() - row.labels.items() == {("reports", entry["reports"])} for row in made.rows[key])
+                == 1
+            )
+
+
+def test_flags_scale_it_down_and_are_listed_as_departures(sets):
+    made = plan(
+        "vmer-paper", [sets["vmer"]], {"image_size": 48}, studies=["size", "balance"], grid=["backbone=resnet34"]
+    )
+    assert [row.labels for row in made.rows["size"]] == [{"backbone": "resnet34", "image_size": "48"}]
+    assert len(made.tasks) == 3 and "--image-size 48 --grid backbone=resnet34" in made.departures[0]
+    assert "`vmer` is a set of 8 faces in the csv format." in made.departures
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("grid: {bakbone: [vgg16]}", "no setting 'bakbone' (try backbone"),
+        ("grid: {backbone: [vgg61]}", "There is no backbone 'vgg61'"),
+        ("grid: {seed: [1, 1]}", "a value of seed twice"),
+        ("epochs: 3", "training flags go under"),
+        ("grid: {seed: [1, 2]}\nmean_over: fold", "Choose from: seed"),
+        ("settings: {label: age}", "There is no label"),
+        ("studies: {../up: {}}", "names files"),
+        ("settings: {data: other}", "Add --data other=DIR"),
+        ("settings: {data: vmer}\nscore_on: unmeasured", "nobody measured"),
+        (f"grid: {{seed: {list(range(40))}, epochs: {list(range(1, 40))}}}", "over 1,000 runs"),
+    ],
+)
+def test_a_mistake_is_found_before_any_run(sets, tmp_path, text, message):
+    (tmp_path / "e.yaml").write_text(text)
+    data = [sets["vmer"], *[sets["unmeasured"]] * ("unmeasured" in text)]
+    assert message in cli("experiment", tmp_path / "e.yaml", "--data", *data, "--out", tmp_path / "out", status=2)
+    assert not (tmp_path / "out").exists()
+
+
+def test_tables_keep_text_as_text():
+    rows = [["a_b|c", "100%"], ["\\input{x} & <i>", "1 ± 2"]]
+    assert tables.markdown(rows).splitlines()[::2] == [r"| a_b\|c | 100% |", r"| \\input{x} \& \<i\> | 1 ± 2 |"]
+    assert r"\textbackslash{}input\{x\} \& \textless{}i\textgreater{} & 1 $\pm$ 2 \\" in tables.latex(rows, 1)
+
+
+@pytest.mark.slow
+def test_an_experiment_carries_on_past_a_failure_and_skips_what_has_finished(drawn, shard_set, tmp_path):
+    (tmp_path / "e.yaml").write_text(GRID)
+    build(drawn, tmp_path / "loose", "--format", "csv", "--margin", 0.5)
+    out, data = tmp_path / "out", [f"drawn={shard_set}", f"loose={tmp_path / 'loose'}"]
+    command = ["experiment", tmp_path / "e.yaml", "--data", *data, "--out", out, *TINY]
+    said = cli(*command, "--parallel", 2, status=1)
+    assert "1 of 2 runs failed" in said and "stopped being finite" in said
+    own, other, *failed = csv_rows(out / "tables/results.csv")
+    assert float(own["accuracy"]) == read_json(out / "runs" / own["folder"] / "test/metrics.json")["accuracy"]
+    assert own["images"] == other["images"] == "36" and float(own["ms for 64 images"]) > 0
+    assert [row["accuracy"] for row in failed] == ["", ""]
+    page = (out / "report.html").read_text()
+    assert (
+        "Rates &amp; &lt;b&gt;" in page
+        and "no result" in page
+        and "http" not in page.replace("base64,", "\0").split("\0")[0]
+    )
+    assert all((out / name).stat().st_size for name in ("results.md", "tables/results.tex", "figures/results.pdf"))
+    before = contents(out / "runs")
+    assert "0 of 1 runs are still to do" in cli(*command, "--lr", 0.01)
+    assert contents(out / "runs") == before
+
+
+@pytest.mark.slow
+def test_five_folds_run_from_the_real_fold_files_and_share_their_features(shared, tmp_path):
+    for path in sorted((shared / "adience").glob("fold_?_data.txt")):
+        with path.open(newline="") as file:
+            for row in csv.DictReader(file, delimiter="\t"):
+                name = f"coarse_tilt_aligned_face.{row['face_id']}.{row['original_image']}"
+                picture(tmp_path / "faces" / row["user_id"] / name, list(name.encode()), (16, 16))
+    build(tmp_path / "faces", tmp_path / "set", "--format", "adience", "--labels", shared / "adience")
+    flags = [*TINY[:6], "--head", 16, "--max-steps", 3, "--feature-cache", tmp_path / "features", "--by", "none"]
+    flags += ["--recipe", "adience", "--parallel", 2]
+    cli("experiment", "adience-cv", "--data", tmp_path / "set", "--out", tmp_path / "out", *flags)
+    *folds, mean = csv_rows(tmp_path / "out/tables/results.csv")
+    assert [int(row["images"]) for row in folds] == [4377, 3092, 3285, 2963, 3676]
+    for key in ("accuracy", "one-off accuracy"):
+        values = [float(row[key]) for row in folds]
+        assert float(mean[key]) == pytest.approx(statistics.mean(values))
+        assert float(mean[f"{key} high"]) - float(mean[key]) == pytest.approx(statistics.stdev(values) / 5**0.5)
+    assert ["59.90%" in row["reported by the paper"] for row in [*folds, mean]] == [False] * 4 + [True] * 2
+    assert len(list((tmp_path / "features").iterdir())) == 1
+    assert "summed over test_split" in (tmp_path / "out/report.html").read_text()

@@ -1,0 +1,118 @@
+import json
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+
+from dist_train import load_model
+from dist_train.models import backbones
+from dist_train.models.store import StoredModel
+from shards.errors import InputError
+from tests.support import ROOT, TINY, build, cli, csv_rows, index_of, picture
+
+
+def chances(row):
+    return [float(value) for key, value in row.items() if key.startswith("p_")]
+
+
+def scored(run, data, split, out):
+    cli("evaluate", run, "--data", data, "--split", split, "--include-seen", "--loader", "cpu", "--out", out)
+    return {row["source"]: row for row in csv_rows(out / "predictions.csv")}
+
+
+@pytest.mark.parametrize(
+    ("built", "trained"),
+    [
+        ([], []),
+        (["--align", "--margin", 0.4], ["--face-ratio", 0.8, "--crop-fraction", 0.875]),
+        (["--detector", "none"], []),
+        pytest.param(["--detector", "res10", "--face", "confident"], [], marks=pytest.mark.slow),
+    ],
+    ids=["yunet", "aligned and reframed", "none", "res10"],
+)
+def test_photos_get_what_their_shards_got(shared, tmp_path, built, trained):
+    data, run, photos = tmp_path / "set", tmp_path / "run", shared / "vggface2"
+    build(photos, data, "--format", "vmer", "--labels", shared / "vmer", *built)
+    cli("train", "--data", data, "--out", run, *TINY, "--max-steps", 5, *trained)
+    cli("predict", run, photos / "train", "--out", tmp_path / "p.csv")
+    rows = {row["source"].removeprefix(f"{photos}/"): row for row in csv_rows(tmp_path / "p.csv")}
+    boxes = {row["source"]: row["box"] or [""] * 4 for row in index_of(data)}
+    expected = scored(run, data, "train", tmp_path / "scores")
+    assert len(expected) > 300
+    for source, row in expected.items():
+        assert chances(rows[source]) == pytest.approx(chances(row), abs=1e-5)
+        assert [rows[source][key] for key in "xywh"] == list(map(str, boxes[source]))
+
+
+def test_given_boxes_are_used_and_every_input_gets_a_row(run, drawn, shard_set, tmp_path):
+    archive = shutil.make_archive(tmp_path / "photos", "zip", drawn)
+    said = cli("predict", run, archive, "--boxes", drawn / "labels.csv", "--out", tmp_path / "p.csv")
+    assert "360 ok, 1 not an image" in said
+    rows = {row["source"].removeprefix(f"{archive}/"): row for row in csv_rows(tmp_path / "p.csv")}
+    for source, row in scored(run, shard_set, "all", tmp_path / "scores").items():
+        assert rows[source]["predicted"] == row["predicted"]
+
+
+def test_bad_photos_say_why_and_nothing_is_overwritten(shared, run, tmp_path):
+    face = sorted((shared / "vggface2").rglob("*.jpg"))[0]
+    (tmp_path / "in").mkdir()
+    Image.new("RGB", (300, 200), "white").save(tmp_path / "in/=wall.png")
+    (tmp_path / "in/cut.jpg").write_bytes(face.read_bytes()[:2000])
+    for _ in range(2):
+        cli("predict", run, tmp_path / "in", face, "--out", tmp_path / "in/p.csv")
+    wall, cut, good = csv_rows(tmp_path / "in/p.csv")
+    assert (wall["status"], wall["predicted"], wall["p_hat"]) == ("no face", "", "")
+    assert cut["status"].startswith("damaged image") and good["status"] == "ok"
+    (tmp_path / "labels.csv").write_text("file,label\n")
+    assert "new .csv file" in cli("predict", run, face, "--out", tmp_path / "labels.csv", status=2)
+    assert "does not exist" in cli("predict", run, tmp_path / "typo", "--out", tmp_path / "p.csv", status=2)
+
+    model = load_model(run, "cpu")
+    by_path, by_bytes, by_image = model.predict([face, face.read_bytes(), Image.open(face)])
+    assert list(by_path.probabilities.values()) == pytest.approx(chances(good), abs=1e-5)
+    assert by_bytes[1:4] == by_path[1:4] and by_image.probabilities == pytest.approx(by_path.probabilities, abs=0.05)
+    assert model.predict(picture(tmp_path / "noise.jpg"))[0].status == "no face"
+    with pytest.raises(InputError, match="not a ndarray"):
+        model.predict(np.zeros((2, 8, 8, 3), np.uint8))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", [*backbones.BACKBONES, "new head"])
+def test_onnx_matches_pytorch(tmp_path, backbone):
+    for number in range(16):
+        picture(tmp_path / "photos/train" / ["ä", "b"][number % 2] / f"{number}.jpg", number)
+    build(tmp_path / "photos", tmp_path / "set", "--format", "folder", "--detector", "none")
+    flags = (
+        ["--backbone", "googlenet", "--head", 16, "--crop-fraction", 0.875]
+        if " " in backbone
+        else ["--backbone", backbone]
+    )
+    flags += [
+        "--image-size",
+        96,
+        "--batch-size",
+        4,
+        "--max-steps",
+        1,
+        "--optimizer",
+        "sgd",
+        "--momentum",
+        0,
+        "--lr",
+        1e-6,
+    ]
+    cli("train", "--data", tmp_path / "set", "--out", tmp_path / "run", *TINY, *flags)
+    cli("export", tmp_path / "run")
+    session = onnxruntime.InferenceSession(tmp_path / "run/model.onnx")
+    metadata = session.get_modelmeta().custom_metadata_map
+    size = json.loads(metadata["preprocessing"])["image_size"]
+    images = torch.randint(256, (3, 3, size, size), dtype=torch.uint8)
+    with torch.no_grad():
+        expected = StoredModel.open(tmp_path / "run").classifier().probabilities(images)
+    np.testing.assert_allclose(session.run(None, {"images": images.numpy()})[0], expected, atol=1e-4)
+    assert json.loads(metadata["classes"]) == ["b", "ä"]
+    assert str(ROOT).encode() not in (tmp_path / "run/model.onnx").read_bytes()
+    shutil.rmtree(tmp_path / "run")
