@@ -89,6 +89,9 @@ class TrainSettings(DataSettings):
     warmup_steps: int | None = Field(None, ge=0, description="steps to climb to the rate (default: 0; a VGG: 200)")
     clip_norm: float | None = Field(None, gt=0, description="scale each step's gradient down to this length")
     weight_decay: float = Field(5e-5, ge=0, description="an L2 penalty; decoupled under adamw")
+    label_smoothing: float = Field(
+        0.0, ge=0, lt=1, description="the share of each target that is spread over all classes"
+    )
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum")
     epochs: int = Field(20, ge=1, description="the most epochs to train for")
     max_steps: int | None = Field(None, ge=1, description="end the run, as a finished one, after this many steps")
@@ -101,6 +104,12 @@ class TrainSettings(DataSettings):
     engine: Literal["auto", "ddp", "zero1", "zero2", "zero2-offload", "zero3"] = Field(
         "auto", description="DDP or a DeepSpeed ZeRO stage; `auto` follows the launcher's configuration"
     )
+    compile: Literal["auto", "on", "off"] = Field(
+        "auto", description="torch.compile; `auto` if a run is long enough to gain"
+    )
+    cuda_graph: Literal["auto", "on", "off"] = Field("auto", description="replay the whole step as one CUDA graph")
+    bucket_mb: int = Field(25, ge=1, description="the size of the gradient buckets that DDP sends between ranks")
+    compress_gradients: bool = Field(False, description="send gradients between ranks in bf16, under DDP on CUDA")
     accumulation: int = Field(1, ge=1, description="passes into which each rank cuts its share, to save memory")
     by: list[str] | None = Field(
         None, description="labels to break the test score down by, or `none` (default: up to three small ones)"
@@ -126,7 +135,7 @@ LENGTH = {"epochs", "max_steps"}
 FREE_ON_RESUME = {
     *DataSettings.model_fields,
     *("out", "recipe", "engine", "accumulation", "trackers", "log_steps", "checkpoint_steps", "checkpoint_minutes"),
-    *("by", "feature_cache", *LENGTH),
+    *("compile", "cuda_graph", "bucket_mb", "compress_gradients", "by", "feature_cache", *LENGTH),
 }
 
 

@@ -108,17 +108,19 @@ class ShardSet:
             raise InputError(f"{path} is missing or damaged. Restore it, or build the shard set again.")
 
     @cached_property
-    def _index_path(self) -> Path:
+    def _footer(self) -> Any:
+        import pyarrow.parquet as pq
+
         self.check_file(INDEX)
-        return self.folder / INDEX
+        return pq.read_metadata(self.folder / INDEX)
 
     def index(self, columns: Sequence[str], shards: Sequence[int] | None = None) -> "pa.Table":
         """Columns of the index: for all shards, or for those numbered. Labels come dictionary-encoded."""
         import pyarrow.parquet as pq
 
         labels = [name for name in columns if name in self.manifest.labels]
-        with pq.ParquetFile(self._index_path, read_dictionary=labels) as file:
-            return file.read(columns) if shards is None else file.read_row_groups(shards, columns)
+        with pq.ParquetFile(self.folder / INDEX, metadata=self._footer, read_dictionary=labels) as file:
+            return file.read(columns) if shards is None else file.read_row_groups(shards, columns, use_threads=False)
 
 
 def identity_hash(identity: str) -> int:

@@ -155,7 +155,9 @@ def index_only(folder, codes, groups, classes, shard_size=8192):
     ]
     (folder / WORK).mkdir(parents=True)
     table = pa.table({"label": pa.array(classes).take(codes), "leak_group": groups})
-    pq.write_table(table, folder / INDEX)
+    with pq.ParquetWriter(folder / INDEX, table.schema) as writer:
+        for shard, end in zip(shards, np.cumsum([shard.count for shard in shards]), strict=True):
+            writer.write_table(table.slice(end - shard.count, shard.count))
     empty = {name: {} for name in Summary.model_fields} | {"overlap": []}
     Manifest(
         settings={},

@@ -40,14 +40,16 @@ class Plan(NamedTuple):
     flip: NDArray[np.bool_]
 
 
-def draw(seed: int, step: int, batch_size: int) -> NDArray[np.float64]:
-    """The random numbers of a global batch, a row for each sample."""
-    return uniform(seed_for(seed, "augment", step), batch_size * 5).reshape(batch_size, 5)
+def draw(seed: int, step: int, batch_size: int, share: slice = slice(None)) -> NDArray[np.float64]:
+    """The random numbers of a global batch, or of a share of it: a row for each sample."""
+    return uniform(seed_for(seed, "augment", step), 5 * np.arange(*share.indices(batch_size))[:, None] + np.arange(5))
 
 
 def draw_corners(seed: int, step: int, batch_size: int, slack: int) -> NDArray[np.int64]:
     """The top and left of each sample's random crop, from 0 to `slack`."""
-    return (uniform(seed_for(seed, "crop", step), 2 * batch_size) * (slack + 1)).astype(np.int64).reshape(-1, 2)
+    return (
+        (uniform(seed_for(seed, "crop", step), np.arange(2 * batch_size)) * (slack + 1)).astype(np.int64).reshape(-1, 2)
+    )
 
 
 def plan(how: Augmentation, draws: NDArray[np.float64], sides: NDArray[np.int32], size: int, zoom: float) -> Plan:
@@ -74,7 +76,7 @@ def plan(how: Augmentation, draws: NDArray[np.float64], sides: NDArray[np.int32]
 @lru_cache(2)
 def noise_pool(size: int) -> NDArray[np.int8]:
     """Gaussian noise, drawn once. Cutting a sample's noise from it is many times cheaper than drawing it anew."""
-    radius, angle = uniform(seed_for("noise"), 2 * (3 * size * size + NOISE_OFFSETS)).reshape(-1, 2).T
+    radius, angle = uniform(seed_for("noise"), np.arange(2 * (3 * size * size + NOISE_OFFSETS))).reshape(-1, 2).T
     normal = np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle)
     pool: NDArray[np.int8] = np.rint(NOISE_SIGMA * normal).astype(np.int8)
     return pool

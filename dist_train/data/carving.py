@@ -12,8 +12,11 @@ MAX_PASSES = 8
 TOP_UP_AMONG = 256  # groups
 
 
-def carve(groups: Ints, codes: Ints, fraction: float, purpose: str) -> NDArray[np.bool_]:
-    """Which rows to hold out. No class loses its last group, and a class with several gives up at least one."""
+def carve(groups: Ints, codes: Ints, fraction: float, purpose: str, counts: Ints | None = None) -> NDArray[np.bool_]:
+    """Which entries to hold out; each is a row, or `counts` of them.
+
+    No class loses its last group, and a class with several gives up at least one.
+    """
     if not fraction or not len(codes):
         return np.zeros(len(codes), bool)
     # A cell is the rows of one class in one group. Groups stand in hash order, and no seed has a say in it.
@@ -22,7 +25,8 @@ def carve(groups: Ints, codes: Ints, fraction: float, purpose: str) -> NDArray[n
     group_of_row = np.empty(len(codes), np.int64)
     group_of_row[order] = np.cumsum(np.append(False, np.diff(keys[order]) != 0))
     classes = int(codes.max()) + 1
-    cells, sizes = np.unique(group_of_row[order] * classes + codes[order], return_counts=True)
+    cells, cell_of = np.unique(group_of_row[order] * classes + codes[order], return_inverse=True)
+    sizes = np.bincount(cell_of, None if counts is None else counts[order]).astype(np.int64)
     picker = _Picker(cells // classes, cells % classes, sizes)
     picker.fit_mixed_groups(fraction)
     picker.fill_with_pure_groups(fraction)

@@ -45,3 +45,24 @@ class CpuDecoder:
 
     def deliver(self, decoded: torch.Tensor) -> torch.Tensor:
         return decoded.to(self._device, non_blocking=True)
+
+
+class Overlapped:
+    """The same on CUDA, but each batch is copied on a stream of its own, while the GPU works on an earlier one."""
+
+    name = CpuDecoder.name
+
+    def __init__(self, decoder: CpuDecoder, device: torch.device) -> None:
+        self._decoder, self.threads, self._stream = decoder, decoder.threads, torch.cuda.Stream(device)
+
+    def decode(self, jpegs: Sequence[bytes], plan: Plan) -> tuple[torch.Tensor, torch.cuda.Event]:
+        batch = self._decoder.decode(jpegs, plan)
+        with torch.cuda.stream(self._stream):
+            return self._decoder.deliver(batch), self._stream.record_event()
+
+    def deliver(self, decoded: tuple[torch.Tensor, torch.cuda.Event]) -> torch.Tensor:
+        batch, copied = decoded
+        stream = torch.cuda.current_stream(batch.device)
+        stream.wait_event(copied)
+        batch.record_stream(stream)  # Its memory must not be used again until that stream is done with it.
+        return batch

@@ -1,16 +1,22 @@
 """Choosing between the CPU and DALI decoders. DALI is used only once its pixels are seen to match the CPU's."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 
 from dist_train.data.augment import Plan
-from dist_train.data.cpu import CpuDecoder
+from dist_train.data.cpu import CpuDecoder, Overlapped
 from shards.errors import Failure, InputError
 from shards.progress import log
+from shards.workers import in_order
 
 TOLERANCE = 4.0  # The mean absolute difference in any one image, out of 255. Missing noise alone would make it 9.
+CLEARLY_FASTER = 1.25
+Trial = tuple[Sequence[bytes], Plan]
 
 
 class Decoder(Protocol):
@@ -30,22 +36,59 @@ def difference(one: Decoder, other: Decoder, jpegs: Sequence[bytes], plan: Plan)
     return float((first - second).abs().mean(dim=(1, 2, 3)).max())
 
 
+def rate(decoder: Decoder, jpegs: Sequence[bytes], plan: Plan, batch_size: int) -> float:
+    """Images a second, over a moment's worth of full batches."""
+    places = np.arange(batch_size) % len(jpegs)
+    batch = [jpegs[place] for place in places.tolist()], Plan._make(column[places] for column in plan)
+    with ThreadPoolExecutor(decoder.threads) as pool:
+        for count in (decoder.threads, 2 * decoder.threads + 4):  # The first round only warms it up.
+            start = time.perf_counter()
+            for decoded in in_order(pool, lambda _: decoder.decode(*batch), range(count), decoder.threads):
+                last = decoder.deliver(decoded)
+            last[0].cpu()
+    return count * batch_size / (time.perf_counter() - start)
+
+
 def choose_decoder(
-    wanted: str, size: int, device: torch.device, threads: int, batch_size: int, trial: tuple[Sequence[bytes], Plan]
+    wanted: str, size: int, device: torch.device, threads: int, batch_size: int, load_trial: Callable[[], Trial]
 ) -> Decoder:
     cpu = CpuDecoder(size, device, threads)
-    if wanted == "cpu":
+    if wanted != "dali" and device.type != "cuda":
+        if wanted == "auto":
+            log.info("Using the CPU loader, since DALI gains only on a CUDA device.")
         return cpu
-    if wanted == "auto" and device.type != "cuda":
-        log.info("Using the CPU loader, since DALI gains only on a CUDA device.")
-        return cpu
-    try:
+    trial = load_trial()
+    if wanted == "dali":
         return checked_dali(cpu, size, device, batch_size, trial)
+    if wanted == "cpu":
+        return _overlapping(cpu, device, trial)
+    try:
+        dali = checked_dali(cpu, size, device, batch_size, trial)
     except Failure as reason:
-        if wanted == "dali":
-            raise
         log.warning(f"Using the CPU loader. {reason}")
-        return cpu
+        return _overlapping(cpu, device, trial)
+    return faster(dali, _overlapping(cpu, device, trial), trial, batch_size)
+
+
+def _overlapping(cpu: CpuDecoder, device: torch.device, trial: Trial) -> Decoder:
+    try:
+        if difference(cpu, overlapped := Overlapped(cpu, device), *trial) == 0:
+            return overlapped
+        reason = "the pixels differed"
+    except RuntimeError as error:
+        reason = str(error)
+    log.warning(f"Copies to the GPU will not overlap its work, since a trial of that failed: {reason}")
+    return cpu
+
+
+def faster(dali: Decoder, cpu: Decoder, trial: Trial, batch_size: int) -> Decoder:
+    """DALI wins a close race, since it leaves the cores to the training loop."""
+    rates = [rate(decoder, *trial, min(batch_size, 256)) for decoder in (dali, cpu)]
+    winner = cpu if rates[1] > CLEARLY_FASTER * rates[0] else dali
+    log.info(
+        "Using the {} loader. In a trial, DALI made {:,.0f} images/s and the CPU {:,.0f}.".format(winner.name, *rates)
+    )
+    return winner
 
 
 def dali_extra() -> str:
@@ -53,9 +96,7 @@ def dali_extra() -> str:
     return "dali-cuda130" if (torch.version.cuda or "").startswith("13") else "dali"
 
 
-def checked_dali(
-    cpu: CpuDecoder, size: int, device: torch.device, batch_size: int, trial: tuple[Sequence[bytes], Plan]
-) -> Decoder:
+def checked_dali(cpu: CpuDecoder, size: int, device: torch.device, batch_size: int, trial: Trial) -> Decoder:
     try:
         from dist_train.data.dali import DaliDecoder
     except ImportError as error:

@@ -17,6 +17,7 @@ from shards.workers import in_order
 
 MAX_BYTES_AHEAD = 1 << 30
 SHARDS_AHEAD = 4
+TRIAL_SAMPLES = 64
 
 
 class Batch(NamedTuple):
@@ -46,21 +47,25 @@ class Feed:
         device: torch.device,
         workers: int,
         zoom: float = 1.0,
+        shards_in_use: int = 0,
     ) -> None:
         """`batch_size` is the largest request. `trial_rows` are the rows that DALI is first tried on."""
         if device.type == "cuda" and device.index is None:
             device = torch.device("cuda", torch.cuda.current_device())
         self.index, self.device, self.batch_size = index, device, batch_size
         self._size, self.zoom = image_size, zoom
-        self.reader = Reader(index, store)
-        rows = trial_rows[:: -(-len(trial_rows) // min(batch_size, 64))]
-        trial = self._load(Request(rows, TRIAL, draw(0, 0, len(rows))))
+        self.reader = Reader(index, store, shards_in_use)
+
+        def trial() -> tuple[list[bytes], Plan]:
+            rows = trial_rows[:: -(-len(trial_rows) // min(batch_size, TRIAL_SAMPLES))]
+            return self._load(Request(rows, TRIAL, draw(0, 0, len(rows))))
+
         self.decoder = choose_decoder(loader, image_size, device, workers, batch_size, trial)
 
     def _load(self, request: Request) -> tuple[list[bytes], Plan]:
         draws = draw(0, 0, len(request.rows)) if request.draws is None else request.draws
-        sides = self.reader.sides[request.rows]
-        return self.reader.read(request.rows), plan(request.augmentation, draws, sides, self._size, self.zoom)
+        jpegs, sides = self.reader.read(request.rows)
+        return jpegs, plan(request.augmentation, draws, sides, self._size, self.zoom)
 
     def batches(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
         def work(request: Request) -> tuple[Request, Any]:

@@ -95,6 +95,7 @@ class FaceLoader:
             loader=loader,
             device=torch.device(device or default_device()),
             workers=workers or cores_of_rank(),
+            shards_in_use=self.sampler.shards_in_use if self.sampler else 0,
             zoom=zoom_for(face_ratio, shard_set.manifest.framing.face_ratio, shard_set) if face_ratio else 1.0,
         )
         self._starts = self.feed.starts(self.rows, rank, world_size)
@@ -122,7 +123,7 @@ class FaceLoader:
 
     def request(self, step: int) -> Request:
         if self.sampler:
-            rows, draws = self.sampler.batch(step)[self._share], draw(self._seed, step, self._batch_size)[self._share]
+            rows, draws = self.sampler.batch(step)[self._share], draw(self._seed, step, self._batch_size, self._share)
             crop = None
             if slack := self.uncropped_size - self.image_size:
                 crop = self.image_size, draw_corners(self._seed, step, self._batch_size, slack)[self._share]

@@ -17,8 +17,8 @@ def hashes(seed: int, counters: ArrayLike) -> NDArray[np.uint64]:
     return x ^ (x >> np.uint64(31))
 
 
-def uniform(seed: int, count: int) -> NDArray[np.float64]:
-    return (hashes(seed, np.arange(count)) >> np.uint64(11)) * 2.0**-53
+def uniform(seed: int, counters: ArrayLike) -> NDArray[np.float64]:
+    return (hashes(seed, counters) >> np.uint64(11)) * 2.0**-53
 
 
 def permutation(seed: int, count: int) -> NDArray[np.intp]:

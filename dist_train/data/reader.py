@@ -7,7 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, cast
 
+import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from dist_train.data.cache import Cache
 from dist_train.data.index import FaceIndex, Rows
@@ -69,14 +71,23 @@ def open_data(
 
 
 class Reader:
-    def __init__(self, index: FaceIndex, store: LocalStore | StagedStore) -> None:
-        self._index, self.store = index, store
-        self._offsets, self._sizes, self._checksums = map(index.column, ("offset", "size", "checksum"))
-        self.sides = index.column("crop_size")
+    """It holds the index's rows only for the shards in use, so neither memory nor start-up grows with the set."""
 
-    def read(self, rows: Rows) -> list[bytes]:
-        columns = (self._index.shard_of(rows), self._offsets[rows], self._sizes[rows], self._checksums[rows])
-        samples = list(zip(*(column.tolist() for column in columns), strict=True))
+    def __init__(self, index: FaceIndex, store: LocalStore | StagedStore, shards_in_use: int = 0) -> None:
+        self._index, self.store = index, store
+
+        def places(shard: int) -> NDArray[np.uint64]:
+            table = index.data.index(["offset", "size", "checksum", "crop_size"], [shard])
+            return np.stack([column.to_numpy().astype(np.uint64) for column in table.columns], axis=1)
+
+        self._places = lru_cache(max(OPEN_SHARDS, 2 * shards_in_use))(places)
+
+    def read(self, rows: Rows) -> tuple[list[bytes], NDArray[np.int32]]:
+        """The JPEGs, and their sides."""
+        shards = self._index.shard_of(rows)
+        within = zip(shards.tolist(), (rows - self._index.starts[shards]).tolist(), strict=True)
+        found = [(shard, *self._places(shard)[row].tolist()) for shard, row in within]
+        samples = [each[:4] for each in found]
         jpegs = self.store.read(samples)
         if None in jpegs:
             place = jpegs.index(None)
@@ -85,4 +96,4 @@ class Reader:
                 f"Sample {key} in {self.store.name(samples[place][0])} fails its checksum. "
                 "Restore that shard; `facetrain shards verify` finds any others."
             )
-        return cast(list[bytes], jpegs)
+        return cast(list[bytes], jpegs), np.array([each[4] for each in found], np.int32)

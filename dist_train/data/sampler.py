@@ -1,5 +1,6 @@
 """Which rows the global batch of a step holds: a pure function of the data, the settings, the seed and the step."""
 
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -10,29 +11,38 @@ from dist_train.data.randomness import permutation, seed_for
 from dist_train.data.stream import Stream
 
 
+def _balanced_subset(index: FaceIndex, rows: Rows) -> Rows:
+    """As many rows of each class as the smallest has. The seed has no say in which, as it has none in the splits."""
+    codes = index.codes[rows]
+    members = {code: rows[codes == code] for code in np.unique(codes).tolist()}
+    least = min(map(len, members.values()))
+    chosen = [some[permutation(seed_for("subset", code), len(some))[:least]] for code, some in members.items()]
+    return np.sort(np.concatenate(chosen))
+
+
 class Sampler:
     def __init__(self, index: FaceIndex, rows: Rows, sampling: str, batch_size: int, seed: int, window: int) -> None:
-        self._codes = index.codes
-        self.counts = index.counts(rows)
-        if sampling == "shuffle":
-            members = {-1: rows}
-        else:
-            ordered = np.split(rows[np.argsort(self._codes[rows], kind="stable")], np.cumsum(self.counts)[:-1])
-            members = {code: found for code, found in enumerate(ordered) if len(found)}
-        if sampling == "balanced-subset":  # The same rows whatever the seed, as for the splits.
-            least = min(map(len, members.values()))
-            for code, found in members.items():
-                members[code] = np.sort(found[permutation(seed_for("subset", code), len(found))[:least]])
-            self.counts = np.minimum(self.counts, least)
+        self._codes, self._mixed = index.codes, sampling == "shuffle"
+        self._rows = index.by_shard(_balanced_subset(index, rows) if sampling == "balanced-subset" else rows)
+        table = np.array(list(map(index.counts, self._rows)))  # shard, class
+        self.counts = table.sum(axis=0)
+        lengths = (
+            {-1: table.sum(axis=1)} if self._mixed else {n: table[:, n] for n in np.flatnonzero(self.counts).tolist()}
+        )
         kinds: dict[tuple[str, str | None], int] = {}
         strata = np.array([kinds.setdefault((shard.split, shard.main_class), len(kinds)) for shard in index.shards])
         self._streams = [
-            Stream(found, index.starts, strata, window, seed_for(seed, "stream", code))
-            for code, found in members.items()
+            Stream(each, partial(self._rows_of, code), strata, window, seed_for(seed, "stream", code))
+            for code, each in lengths.items()
         ]
-        sizes = [len(found) for found in members.values()]
+        self.shards_in_use = len(self._streams) * (window + 2 * len(kinds))  # At most, at any step.
+        sizes = [stream.size for stream in self._streams]
         self.quotas = Quotas([1] * len(sizes) if sampling == "balanced" else sizes, batch_size)
-        self.steps_per_epoch = max(1, (len(sizes) * min(sizes) if sampling == "balanced" else len(rows)) // batch_size)
+        self.steps_per_epoch = max(1, (len(sizes) * min(sizes) if sampling == "balanced" else sum(sizes)) // batch_size)
+
+    def _rows_of(self, code: int, shard: int) -> Rows:
+        rows = self._rows[shard]
+        return rows if code < 0 else rows[self._codes[rows] == code]
 
     def batch(self, step: int) -> Rows:
         """In class order, so that dealing it out to ranks in turn gives each the same mix to within one sample."""
@@ -41,7 +51,7 @@ class Sampler:
         rows = np.concatenate(
             [piece for n in np.flatnonzero(counts) for piece in self._streams[n].take(int(starts[n]), int(counts[n]))]
         )
-        return rows[np.argsort(self._codes[rows], kind="stable")]
+        return rows[np.argsort(self._codes[rows], kind="stable")] if self._mixed else rows
 
     def forecast(self, step: int) -> dict[int, float]:
         """The shards that the coming steps read, soonest first, and about how many rows they take from each."""

@@ -1,5 +1,7 @@
 """An endless shuffled sequence of some rows, readable at any position, that touches few shards at a time."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dist_train.data.index import Rows
@@ -12,10 +14,10 @@ class Stream:
     Shards differ by split and main class (their `strata`), so a window takes an equal slice of every stratum.
     """
 
-    def __init__(self, rows: Rows, shard_starts: Rows, strata: Rows, window: int, seed: int) -> None:
-        self._rows, self._seed = rows, seed
-        bounds = np.searchsorted(rows, shard_starts)
-        self._firsts, self._lengths = bounds[:-1], np.diff(bounds)
+    def __init__(self, lengths: Rows, rows_of: Callable[[int], Rows], strata: Rows, window: int, seed: int) -> None:
+        """`rows_of` gives the stream's ascending rows in one shard, and `lengths` says how many each has."""
+        self._lengths, self._rows_of, self._seed = lengths, rows_of, seed
+        self.size = int(lengths.sum())
         used = self._lengths > 0
         self._strata = [np.flatnonzero(used & (strata == stratum)) for stratum in np.unique(strata[used])]
         windows = -(-int(used.sum()) // window)
@@ -26,7 +28,7 @@ class Stream:
 
     def _locate(self, position: int) -> tuple[int, int, int]:
         """The cycle, the window, and the place in that window."""
-        cycle, within = divmod(position, len(self._rows))
+        cycle, within = divmod(position, self.size)
         window = int(np.searchsorted(self._window_starts, within, "right")) - 1
         return cycle, window, within - int(self._window_starts[window])
 
@@ -52,17 +54,18 @@ class Stream:
         return windows
 
     def _shuffled(self, cycle: int, window: int) -> Rows:
-        rows = np.concatenate(list(self._pieces(cycle, window).values()))
+        rows = np.concatenate(
+            [self._rows_of(shard)[part.start : part.stop] for shard, part in self._pieces(cycle, window).items()]
+        )
         return rows[permutation(seed_for(self._seed, cycle, "rows", window), len(rows))]
 
-    def _pieces(self, cycle: int, window: int) -> dict[int, Rows]:
-        """A window's rows, by shard."""
+    def _pieces(self, cycle: int, window: int) -> dict[int, range]:
+        """Which of each shard's rows a window has."""
         pieces = {}
         for stratum, shards in enumerate(self._strata):
             shards = shards[permutation(seed_for(self._seed, cycle, "shards", stratum), len(shards))]
             lengths = self._lengths[shards]
             low, high = (self._cuts[window : window + 2, stratum, None] - np.cumsum(lengths) + lengths).clip(0, lengths)
             for place in np.flatnonzero(high > low):
-                first = self._firsts[shards[place]]
-                pieces[int(shards[place])] = self._rows[first + low[place] : first + high[place]]
+                pieces[int(shards[place])] = range(low[place], high[place])
         return pieces

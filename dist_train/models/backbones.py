@@ -13,6 +13,7 @@ from timm.models import VGG
 from torch import nn
 
 from dist_train.models.classifier import Classifier
+from dist_train.models.dense import DenseWherePossible
 from dist_train.models.head import NewHead
 from dist_train.models.published import PUBLISHED
 from dist_train.models.tensors import Tensors
@@ -115,6 +116,8 @@ def _network(name: str, image_size: int, **options: Any) -> Any:
         return PUBLISHED[name].build(**options)
     if timm.get_pretrained_cfg_value(name, "fixed_input_size"):
         options["img_size"] = image_size
+    if name.startswith("vgg"):
+        options["conv_layer"] = DenseWherePossible
     return timm.create_model(name, **options)
 
 

@@ -9,6 +9,7 @@ import torch
 import torchvision
 from torch import nn
 
+from dist_train.models.dense import DenseWherePossible
 from dist_train.models.tensors import Tensors
 from shards.weights import Download
 
@@ -18,7 +19,7 @@ _FULLY_CONNECTED = {"fc6": "pre_logits.fc1", "fc7": "pre_logits.fc2", "fc8": "he
 
 
 def _vggface(num_classes: int = 2622, drop_rate: float = 0.0) -> nn.Module:
-    network = timm.create_model("vgg16", num_classes=num_classes, drop_rate=drop_rate)
+    network = timm.create_model("vgg16", num_classes=num_classes, drop_rate=drop_rate, conv_layer=DenseWherePossible)
     mean = [value / 255 for value in VGGFACE_MEAN]
     network.pretrained_cfg = {"mean": mean, "std": [1 / 255] * 3, "classifier": "head.fc"}
     return network

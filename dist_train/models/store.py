@@ -55,11 +55,12 @@ class About(BaseModel):
     checksums: dict[str, str] = {}
 
 
-def save_model(folder: Path, about: About, weights: Path, seen: tensors.Tensors, card: str) -> None:
+def save_model(folder: Path, about: About, weights: Path, seen: Path, card: str) -> None:
     with files.atomic_folder(folder) as new:
-        shutil.copyfile(weights, new / WEIGHTS)
+        for name, source in {WEIGHTS: weights, SEEN: seen}.items():
+            shutil.copyfile(source, new / name)
         (new / CARD).write_text(card, "utf-8")
-        checksums = {WEIGHTS: tensors.checksum(new / WEIGHTS), SEEN: tensors.save(seen, new / SEEN)}
+        checksums = {name: tensors.checksum(new / name) for name in (WEIGHTS, SEEN)}
         files.write_sealed(new / ABOUT, about.model_copy(update={"checksums": checksums}).model_dump())
 
 

@@ -19,6 +19,11 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
+def snapshot(tensors: Tensors) -> Tensors:
+    """A copy in host memory, which training will not change."""
+    return {name: value.detach().to("cpu", copy=True) for name, value in tensors.items()}
+
+
 def save(tensors: Tensors, path: Path) -> str:
     """Returns the file's checksum."""
     plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}

@@ -48,7 +48,7 @@ class Predictor:
         self.label, self.classes = self.about.label, self.about.classes
         self._build, self._zoom = self._cropping(detector)
         self._size = self.about.preprocessing.image_size
-        self._decoder = CpuDecoder(self._size, classifier.mean.device, cores())
+        self._decoder = CpuDecoder(self._size, torch.device("cpu"), cores())
         if self._build.detector in ("yunet", "res10"):
             load_detector(self._build.detector, self._build.threshold)  # Fail, or download, before any work.
 
@@ -110,7 +110,7 @@ class Predictor:
 
     @torch.no_grad()
     def _probabilities(self, images: torch.Tensor) -> list[list[float]]:
-        found = self.classifier.probabilities(self._decoder.deliver(images).permute(0, 3, 1, 2))
+        found = self.classifier.probabilities(images.to(self.classifier.mean.device).permute(0, 3, 1, 2))
         if not found.isfinite().all():
             raise Failure(NOT_FINITE)
         return found.tolist()

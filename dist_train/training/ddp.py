@@ -5,12 +5,12 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import DistributedDataParallelKwargs
+from accelerate.utils import DDPCommunicationHookType, DistributedDataParallelKwargs
 
 from dist_train.config import TrainSettings
 from dist_train.models.classifier import Classifier
 from dist_train.ranks import Ranks
-from dist_train.training.engine import Engine, State
+from dist_train.training.engine import Engine, State, Update
 
 
 class DdpEngine(Engine):
@@ -20,7 +20,11 @@ class DdpEngine(Engine):
         # DDP regroups its buckets after the first step unless it is looking for unused parameters. That changes the
         # order of the sums, so a resumed run would differ from an unbroken one in the last bits.
         ddp = DistributedDataParallelKwargs(
-            broadcast_buffers=False, find_unused_parameters=on_cpu, gradient_as_bucket_view=True
+            broadcast_buffers=False,
+            find_unused_parameters=on_cpu,
+            gradient_as_bucket_view=True,
+            bucket_cap_mb=settings.bucket_mb,
+            comm_hook=DDPCommunicationHookType.BF16 if settings.compress_gradients else DDPCommunicationHookType.NO,
         )
         mixed = "no" if self.precision == "fp32" else self.precision
         self._accelerator = Accelerator(cpu=on_cpu, mixed_precision=mixed, kwargs_handlers=[ddp], dynamo_backend="no")
@@ -32,12 +36,16 @@ class DdpEngine(Engine):
             # Fused SGD leaves its momentum uninitialised if fp16 overflows on the very first step.
             for parameter in self.trainable().values():
                 self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        self.forward: Update = self.plain_forward
         if state:
             self._restore(state)
 
+    def plain_forward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return self.loss(self._wrapped(images), labels)
+
     def learn(self, images: torch.Tensor, labels: torch.Tensor, *, last: bool) -> torch.Tensor:
         with nullcontext() if last else self._accelerator.no_sync(self._wrapped):
-            loss = self.loss(self._wrapped(images), labels)
+            loss = self.forward(images, labels)
             self._accelerator.backward(loss)
         if last:
             if self.settings.clip_norm:

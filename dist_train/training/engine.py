@@ -1,6 +1,7 @@
 """One optimizer step over all ranks. `ddp` and `zero` fill in how; a recipe means the same under both."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from shards.errors import InputError
 
 LEAST_FOR_BATCHNORM = 4  # samples in one pass
 SYNCHRONISE_BELOW = 8
+Update = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # From images and labels to the loss.
 
 
 class State(NamedTuple):
@@ -51,6 +53,7 @@ class Engine(ABC):
     def __init__(self, model: Classifier, settings: TrainSettings, ranks: Ranks) -> None:
         self.model, self.settings, self.ranks = model, settings, ranks
         self.precision = precision_for(settings.precision, model, ranks.device)
+        self.update: Update = self.plain_update  # `speedups` may put a faster one here.
         on_cpu = ranks.device.type == "cpu"
         self._generator = torch.default_generator if on_cpu else torch.cuda.default_generators[ranks.device.index or 0]
 
@@ -68,10 +71,16 @@ class Engine(ABC):
         """Returns this rank's part of the global batch's mean loss, without waiting for the device."""
         self._generator.manual_seed(seed_for(self.settings.seed, "dropout", step, self.ranks.rank))
         for group in self.optimizer.param_groups:
-            group["lr"] = lr
+            if isinstance(group["lr"], torch.Tensor):  # A CUDA graph reads it from there.
+                group["lr"].fill_(lr)
+            else:
+                group["lr"] = lr
+        return self.update(batch.images, batch.labels)
+
+    def plain_update(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         passes = self.settings.accumulation
         losses = [  # Every pass takes each n-th sample, and so has the batch's mix of classes.
-            self.learn(batch.images[number::passes], batch.labels[number::passes], last=number == passes - 1)
+            self.learn(images[number::passes], labels[number::passes], last=number == passes - 1)
             for number in range(passes)
         ]
         return sum(losses[1:], losses[0]) / self.ranks.count
@@ -79,7 +88,12 @@ class Engine(ABC):
     def loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Weighted so that the mean over ranks, which both engines take, is the mean over the global batch."""
         weight = self.ranks.count / self.settings.batch_size
-        return functional.cross_entropy(logits.float(), labels, reduction="sum") * weight
+        return (
+            functional.cross_entropy(
+                logits.float(), labels, reduction="sum", label_smoothing=self.settings.label_smoothing
+            )
+            * weight
+        )
 
     def share_statistics(self) -> None:
         """Give every rank the main rank's BatchNorm statistics, which are the ones that are saved."""

@@ -22,7 +22,10 @@ BUCKETS = {"reduce_bucket_size": 25_000_000}  # elements; the default of 500 mil
 
 def zero_settings(settings: TrainSettings, ranks: Ranks) -> dict[str, Any] | None:
     """The `zero_optimization` to use, or None for DDP."""
-    if settings.engine == "ddp" or (settings.engine == "auto" and not ranks.launched_for_deepspeed):
+    plain = settings.engine == "ddp" or (settings.engine == "auto" and not ranks.launched_for_deepspeed)
+    if settings.compress_gradients and not (plain and ranks.device.type == "cuda"):
+        raise InputError("--compress-gradients works only under DDP on CUDA.")
+    if plain:
         return None
     if not importlib.util.find_spec("deepspeed"):
         raise InputError("DeepSpeed is not installed. Install facetrain's `deepspeed` extra, or use --engine ddp.")

@@ -57,8 +57,10 @@ class Interrupts:
         self._steps, self._asked_at = 0, now
         return Due(stops > 0, stops + saves > 0)
 
+    def saving(self) -> None:
+        self._saved_at = time.monotonic()
+
     def saved(self, *, stopping: bool) -> None:
         """Tell the SLURM job, if there is one, that requeueing it would get somewhere."""
-        self._saved_at = time.monotonic()
         if self._mailbox and self._mailbox.is_dir():
             (self._mailbox / (STOPPED if stopping else SAVED)).touch()

@@ -1,31 +1,26 @@
 """The training loop: fetch, step, log, validate, save."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from dist_train.data.feed import Batch
 from dist_train.evaluation.inference import probabilities
 from dist_train.evaluation.metrics import score
-from dist_train.evaluation.seen import seen_in
-from dist_train.models.store import MODEL, StoredModel, save_model
-from dist_train.models.tensors import Tensors
 from dist_train.ranks import Ranks
-from dist_train.reporting.card import model_card
 from dist_train.training.checkpoints import Position
 from dist_train.training.engine import Engine
 from dist_train.training.interrupts import Interrupts
 from dist_train.training.meter import Meter
-from dist_train.training.run import INHERITED, METRICS, Run
-from dist_train.training.setup import Job, describe_model
+from dist_train.training.run import Run
+from dist_train.training.saver import Saver
+from dist_train.training.setup import Job
 from dist_train.training.sources import Source
 from dist_train.training.trackers import Trackers
-from shards import files
 from shards.errors import Failure
 from shards.progress import log
 
@@ -35,13 +30,14 @@ class Trainer:
         self.job, self.engine, self.run, self.position, self.ranks = job, engine, run, position, ranks
         self.source, self.settings, self.schedule = source, job.settings, job.schedule
         self.meter = Meter(job.schedule, ranks, job.loader.feed.reader.store)
+        self.saver = Saver(job, run, engine.model)
         self.can_validate = len(job.loader.splits.holdout) > 0
         self.trackers = Trackers(job.settings, position.step) if ranks.is_main else None
 
     def train(self) -> int:
         """Train to the end, and return the step of the best model, which is then in the run's model folder."""
-        if self.position.best_step:
-            self.publish(self.position.best_step)  # The folder may hold a model from steps that are now done again.
+        if best := self.position.best_step:  # The folder may hold a model from steps that are now done again.
+            self.ranks.decide(lambda: self.saver.publish(best, unless_there=True))
         try:
             with (
                 Interrupts(self.ranks, 60 * self.settings.checkpoint_minutes) as interrupts,
@@ -50,6 +46,7 @@ class Trainer:
                 self.loop(batches, interrupts)
             return self.choose_model()
         finally:
+            self.saver.close()
             if self.trackers:
                 self.trackers.close()
 
@@ -70,11 +67,10 @@ class Trainer:
             if validating and self.can_validate:
                 schedule.note_validation(position, self.validate())
             if saving:
-                self.save()
-                interrupts.saved(stopping=due.stop)
-            if position.best_step == position.step:
-                self.publish(position.step)
+                interrupts.saving()
+                self.save(then=partial(interrupts.saved, stopping=due.stop))
             if due.stop:
+                self.ranks.decide(self.saver.wait)
                 raise self.ranks.shared(
                     Failure(f"Stopped and saved at step {position.step:,}. The same command carries on.")
                 )
@@ -85,6 +81,7 @@ class Trainer:
 
     def record(self, line: dict[str, Any]) -> None:
         if self.trackers:  # On the main rank.
+            self.saver.check()
             self.run.record(line)
             self.trackers.log(line)
 
@@ -96,6 +93,7 @@ class Trainer:
         self.record(line)
 
     def diverged(self, what: str) -> Failure:
+        self.ranks.decide(self.saver.wait)
         steps = self.run.checkpoints.steps()
         left = f"The last good checkpoint is {self.run.checkpoints.path(steps[-1])}." if steps else "Nothing was saved."
         return self.ranks.shared(
@@ -117,17 +115,12 @@ class Trainer:
         self.record({"step": step, "epoch": self.schedule.epoch(step), **line, **({"final": True} if final else {})})
         return float(scores[self.settings.select_by])
 
-    def save(self) -> None:
+    def save(self, then: Callable[[], None]) -> None:
         state = self.engine.state()
         finite = torch.stack([value.isfinite().all() for value in state.weights.values()]).all()
         if self.ranks.sum(1 - finite.float()):
             raise self.diverged("The weights")
-
-        def write() -> None:
-            files.sync(self.run.folder / METRICS)
-            self.run.checkpoints.save(self.position, state)
-
-        self.ranks.decide(write)
+        self.ranks.decide(lambda: self.saver.save(self.position, state, then))
 
     def choose_model(self) -> int:
         """A last step between validations competes too, but leaves no trace that would alter a lengthened run."""
@@ -136,24 +129,7 @@ class Trainer:
         between = self.can_validate and not self.every(self.schedule.validation_steps)
         if between and self.validate(final=True) > position.best_score:
             best = position.step
+        self.ranks.decide(self.saver.wait)
         if best != position.best_step:
-            self.publish(best)
+            self.ranks.decide(lambda: self.saver.publish(best))
         return best
-
-    @cached_property
-    def _seen(self) -> Tensors:
-        splits = self.job.loader.splits
-        return seen_in(
-            self.job.loader.index, np.sort(np.concatenate([splits.train, splits.holdout])), self.run.folder / INHERITED
-        )
-
-    def publish(self, step: int) -> None:
-        """Make the checkpoint of `step` the run's model."""
-        folder = self.run.folder / MODEL
-
-        def write() -> None:
-            if step == self.position.step or not (held := StoredModel.whole(folder)) or held.about.step != step:
-                about = describe_model(self.job, self.engine.model).model_copy(update={"step": step})
-                save_model(folder, about, self.run.checkpoints.weights(step), self._seen, model_card(about))
-
-        self.ranks.decide(write)

@@ -118,7 +118,9 @@ class CachedFeatures(Source):
 
     def steps(self, start: int, stop: int) -> Generator[Batch, None, None]:
         def batch(step: int) -> Batch:
-            drawn = uniform(seed_for(self._settings.seed, "view", step), self._settings.batch_size) * self._views
+            drawn = (
+                uniform(seed_for(self._settings.seed, "view", step), np.arange(self._settings.batch_size)) * self._views
+            )
             return self._batch(
                 self.loader.request(step).rows, drawn.astype(int)[self.ranks.rank :: self.ranks.count].tolist()
             )

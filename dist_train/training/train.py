@@ -16,6 +16,7 @@ from dist_train.training.loop import Trainer
 from dist_train.training.run import Run
 from dist_train.training.setup import Job, make_model, outline, prepare
 from dist_train.training.sources import CachedFeatures, Source
+from dist_train.training.speedups import speed_up
 from shards.progress import log
 
 
@@ -62,6 +63,7 @@ def _fit(job: Job, run: Run, ranks: Ranks) -> dict[str, Any]:
     source = CachedFeatures(job, model, ranks) if settings.feature_cache else Source(job.loader, ranks)
     engine = engines.make_engine(model, settings, ranks, state, zero)
     del state
+    speed_up(engine, source, position.step, job.schedule.total_steps)
     ranks.decide(lambda: run.start(job.schedule, job.fingerprint, position.step))
     log.info(
         f"Training {settings.backbone} at {settings.image_size} px in {engine.precision}, with {ranks.count} "

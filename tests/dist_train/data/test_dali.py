@@ -1,4 +1,5 @@
 import logging
+import time
 
 import pytest
 import torch
@@ -52,7 +53,20 @@ def test_auto_says_why_it_leaves_dali(shard_set, caplog, monkeypatch):
     trial, absent = loader.feed._load(loader.request(0)), torch.device("cuda", 99)
     monkeypatch.setattr(decoders.log, "handlers", [caplog.handler])
     with caplog.at_level(logging.WARNING):
-        assert decoders.choose_decoder("auto", 32, absent, 1, 64, trial).name == "cpu"
+        assert decoders.choose_decoder("auto", 32, absent, 1, 64, lambda: trial).name == "cpu"
     assert "Using the CPU loader. DALI failed on cuda:99" in caplog.text
     with pytest.raises(Failure, match="DALI failed"):
-        decoders.choose_decoder("dali", 32, absent, 1, 64, trial)
+        decoders.choose_decoder("dali", 32, absent, 1, 64, lambda: trial)
+
+
+def test_auto_takes_the_cpu_loader_only_if_it_is_clearly_faster(shard_set):
+    loader = FaceLoader(shard_set, image_size=32, device="cpu")
+    trial, quick = loader.feed._load(loader.request(0)), loader.feed.decoder
+
+    class Slow(CpuDecoder):
+        def decode(self, jpegs, plan):
+            time.sleep(0.1)
+            return super().decode(jpegs, plan)
+
+    slow = Slow(32, torch.device("cpu"), 2)
+    assert decoders.faster(slow, quick, trial, 4) is quick is decoders.faster(quick, slow, trial, 4)

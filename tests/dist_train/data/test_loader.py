@@ -78,12 +78,12 @@ def test_the_papers_four_changes_are_drawn_independently():
 @pytest.mark.parametrize("name", ["cpu", "dali"])
 def test_each_change_does_what_the_paper_says(shard_set, name):
     feed = FaceLoader(shard_set, image_size=128, loader=name, device="cpu").feed
-    rows = np.flatnonzero(feed.reader.sides == 128)[:1]
-    plain = plan(AUGMENTATIONS["none"], draw(0, 0, 1), feed.reader.sides[rows], 128, 1)
+    jpegs, sides = feed.reader.read(np.flatnonzero([row["crop_size"] == 128 for row in index_of(shard_set)])[:1])
+    plain = plan(AUGMENTATIONS["none"], draw(0, 0, 1), sides, 128, 1)
 
     def image(**changes):
         changed = plain._replace(**{key: np.array([to], getattr(plain, key).dtype) for key, to in changes.items()})
-        return feed.decoder.deliver(feed.decoder.decode(feed.reader.read(rows), changed))[0].double()
+        return feed.decoder.deliver(feed.decoder.decode(jpegs, changed))[0].double()
 
     base = image()
     assert torch.equal(image(flip=True), base.flip(1))

@@ -15,6 +15,11 @@ VMER_IMAGES = [242_783, 187_893, 2_507_837, 202_205]
 VMER_PEOPLE = [712, 533, 6_855, 530]
 
 
+def stream_of(rows, starts, *how):
+    parts = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+    return Stream(np.array(list(map(len, parts))), parts.__getitem__, *how)
+
+
 @pytest.fixture(scope="module")
 def vmer(tmp_path_factory):
     random = np.random.default_rng(0)
@@ -40,7 +45,7 @@ def test_quotas_on_vmers_real_counts(vmer, sampling, quotas):
 
 def test_vmers_validation_is_a_tenth_of_each_class_in_whole_identities(vmer):
     index, splits = vmer
-    people = index.column("leak_group")
+    people = index.data.index(["leak_group"])["leak_group"].to_numpy()
     assert not set(np.unique(people[splits.train])) & set(np.unique(people[splits.holdout]))
     assert len(splits.train) + len(splits.holdout) == sum(VMER_IMAGES)
     np.testing.assert_allclose(index.counts(splits.holdout) / VMER_IMAGES, 0.1, atol=0.002)
@@ -64,7 +69,7 @@ def test_a_stretch_of_steps_touches_few_shards(vmer):
 
 def test_the_order_is_pinned_since_stored_runs_resume_by_it():
     assert hashes(0, [0, 1]).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]  # SplitMix64's reference outputs.
-    stream = Stream(np.arange(12), np.array([0, 4, 8, 12]), np.zeros(3, int), 2, 7)
+    stream = stream_of(np.arange(12), np.array([0, 4, 8, 12]), np.zeros(3, int), 2, 7)
     assert np.concatenate(stream.take(0, 12)).tolist() == [8, 9, 5, 10, 11, 4, 2, 0, 6, 1, 3, 7]
 
 
@@ -93,9 +98,9 @@ def test_a_rare_class_gets_its_share_by_carrying():
 def test_a_stream_holds_each_row_once_a_cycle_however_it_is_read(shards, window, seed, size):
     lengths, strata = np.array(shards).T
     rows, starts = 2 * np.arange(lengths.sum()), 2 * np.append(0, np.cumsum(lengths))
-    whole = np.concatenate(Stream(rows, starts, strata, window, seed).take(0, 3 * len(rows)))
+    whole = np.concatenate(stream_of(rows, starts, strata, window, seed).take(0, 3 * len(rows)))
     assert (np.sort(whole.reshape(3, -1)) == rows).all()
-    again = Stream(rows, starts, strata, window, seed)
+    again = stream_of(rows, starts, strata, window, seed)
     for position in reversed(range(0, len(whole) - size, size)):
         assert (np.concatenate(again.take(position, size)) == whole[position : position + size]).all()
 

@@ -5,6 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from dist_train.models import backbones
+from dist_train.models.dense import DenseWherePossible
 from shards.errors import InputError
 
 
@@ -57,3 +58,10 @@ def test_the_weights_folder_comes_before_any_download(tmp_path, monkeypatch):
     (tmp_path / "resnet50.a1_in1k.safetensors").touch()
     monkeypatch.setenv("FACETRAIN_WEIGHTS", str(tmp_path))
     assert backbones.pretrained_file("resnet50.a1_in1k").parent == tmp_path
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("side", [3, 4])
+def test_a_dense_layer_is_the_convolution_that_it_stands_for(layout, side):
+    layer, inputs = DenseWherePossible(5, 4, 3).to(memory_format=layout), torch.randn(2, 5, side, side)
+    torch.testing.assert_close(layer(inputs), torch.conv2d(inputs, layer.weight, layer.bias))

@@ -1,0 +1,73 @@
+"""Writing checkpoints and the best model on the main rank, while training goes on."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from dist_train.evaluation.seen import seen_in
+from dist_train.models import tensors
+from dist_train.models.classifier import Classifier
+from dist_train.models.store import MODEL, SEEN, StoredModel, save_model
+from dist_train.reporting.card import model_card
+from dist_train.training.checkpoints import Position
+from dist_train.training.engine import State
+from dist_train.training.run import INHERITED, METRICS, Run
+from dist_train.training.setup import Job, describe_model
+from shards import files
+
+BACKGROUND_FROM = 16 << 20  # bytes; anything smaller is written in about the time of a step
+
+
+class Saver:
+    """One write is under way at a time. Its failure is raised by the next call."""
+
+    def __init__(self, job: Job, run: Run, model: Classifier) -> None:
+        self._job, self._run, self._about = job, run, describe_model(job, model)
+        self._pool = ThreadPoolExecutor(1, "facetrain-saver")
+        self._writing: Future[None] | None = None
+        self._seen = run.folder / f".{SEEN}{files.PARTIAL}"  # Slow to gather and large to hold, so it waits on disk.
+        self._has_seen = False
+
+    def save(self, position: Position, state: State, then: Callable[[], None]) -> None:
+        self.wait()
+        position = position.model_copy()
+        large = sum(value.nbytes for part in state[:2] for value in part.values()) >= BACKGROUND_FROM
+        if large:
+            state = State(tensors.snapshot(state.weights), tensors.snapshot(state.optimizer), state.loss_scale)
+
+        def write() -> None:
+            files.sync(self._run.folder / METRICS)
+            self._run.checkpoints.save(position, state)
+            then()
+            if position.best_step == position.step:
+                self.publish(position.step)
+
+        if large:
+            self._writing = self._pool.submit(write)
+        else:
+            write()
+
+    def publish(self, step: int, *, unless_there: bool = False) -> None:
+        """Make the checkpoint of `step` the run's model."""
+        folder, loader = self._run.folder / MODEL, self._job.loader
+        if unless_there and (held := StoredModel.whole(folder)) and held.about.step == step:
+            return
+        if not self._has_seen:
+            rows = loader.splits.train, loader.splits.holdout
+            tensors.save(seen_in(loader.index, rows, self._run.folder / INHERITED), self._seen)
+            self._has_seen = True
+        about = self._about.model_copy(update={"step": step})
+        save_model(folder, about, self._run.checkpoints.weights(step), self._seen, model_card(about))
+
+    def check(self) -> None:
+        if self._writing and self._writing.done():
+            self.wait()
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        if self._has_seen:
+            self._seen.unlink(missing_ok=True)
