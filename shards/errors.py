@@ -30,6 +30,11 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def without_folders(text: str) -> str:
+    """Cut each absolute path down to its last name, for text that gets shared."""
+    return re.sub(r"(?<![\w:/.])/(?:[^\s/]+(?: [^\s/]+)?/)+", "…/", text)
+
+
 def without_secrets(text: str) -> str:
     """Drop the user and password of any URL."""
     return re.sub(r"(?<=://)[^/@\s]*@", "", text)

@@ -21,12 +21,17 @@ _MONTHS = {
     "mär": 3,
     "mrz": 3,
     "mrt": 3,
+    "apr": 4,
+    "jun": 6,
+    "aug": 8,
     "sep": 9,
     "set": 9,
     "oct": 10,
     "okt": 10,
     "ott": 10,
     "out": 10,
+    "dec": 12,
+    "dez": 12,
 }
 
 

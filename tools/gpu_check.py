@@ -23,13 +23,14 @@ from tools.benchmark.common import Bench, facetrain, gpu_name, markdown
 
 ROOT = Path(__file__).parents[1]
 LIMIT = 530  # seconds
+PYTEST = ["pytest", "hypothesis", "psutil"]
 TINY = ["--backbone", "timm/test_resnet", "--weights", "none", "--image-size", "32", "--max-steps", "5"]
 
 
-def _tests(bench: Bench, small: bool, *, compiled: bool) -> None:
-    which = f"{'' if compiled else 'not '}test_speedups"
+def _tests(bench: Bench, small: bool, *, paths: list[str], which: str = "") -> None:
+    """Files are named, since collecting the others would import packages that a GPU machine may lack."""
     command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-k", which, "-p", "no:cacheprovider"]
-    subprocess.run(command, cwd=ROOT, check=True)
+    subprocess.run([*command, *(f"tests/dist_train/{path}.py" for path in paths)], cwd=ROOT, check=True)
 
 
 def _launch(bench: Bench, small: bool, *, engines: list[str]) -> None:
@@ -59,8 +60,14 @@ def _training(bench: Bench, small: bool, *, case: tuple[str, int, int]) -> None:
 
 # What each part runs, the modules that it needs, and whether it means anything without a GPU.
 PARTS: dict[str, tuple[Callable[[Bench, bool], None], list[str], bool]] = {
-    "tests": (partial(_tests, compiled=False), ["pytest", "hypothesis"], False),
-    "speedups": (partial(_tests, compiled=True), ["pytest", "hypothesis"], False),
+    "tests": (partial(_tests, paths=["training/test_runs"], which="not dali"), PYTEST, False),
+    "dali": (
+        partial(_tests, paths=["data/test_dali", "training/test_runs"], which="dali"),
+        [*PYTEST, "nvidia.dali"],
+        False,
+    ),
+    "graphs": (partial(_tests, paths=["training/test_speedups"], which="not compile"), PYTEST, False),
+    "compile": (partial(_tests, paths=["training/test_speedups"], which="compile"), PYTEST, False),
     "nccl": (partial(_launch, engines=["ddp"]), [], True),
     "deepspeed": (partial(_launch, engines=["zero2", "zero1", "zero2-offload", "zero3"]), ["deepspeed"], True),
     "loader": (_loader, ["nvidia.dali"], True),

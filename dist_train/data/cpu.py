@@ -56,6 +56,7 @@ class Overlapped:
         self._decoder, self.threads, self._stream = decoder, decoder.threads, torch.cuda.Stream(device)
 
     def decode(self, jpegs: Sequence[bytes], plan: Plan) -> tuple[torch.Tensor, torch.cuda.Event]:
+        torch.cuda.set_device(self._stream.device)  # A new thread is on GPU 0, and would make a context there.
         batch = self._decoder.decode(jpegs, plan)
         with torch.cuda.stream(self._stream):
             return self._decoder.deliver(batch), self._stream.record_event()

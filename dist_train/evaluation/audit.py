@@ -1,6 +1,6 @@
 """The bias audit: scores for each group and each intersection of groups, and the worst gap between them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -37,6 +37,15 @@ def group_codes(columns: dict[str, Column]) -> NDArray[np.int64]:
     if (count := len(np.unique(joined))) > MAX_GROUPS:
         raise InputError(f"--by {' '.join(columns)} makes {count:,} groups, and the limit is {MAX_GROUPS:,}.")
     return joined
+
+
+def uneven_loss(title: str, lost: Mapping[str, int], totals: Mapping[str, int]) -> str | None:
+    """Images in which no face was found have no score, so a gap between groups can hide among them."""
+    shares = sorted(((lost.get(name, 0) / total, name) for name, total in totals.items() if total), reverse=True)
+    if not shares or not shares[0][0]:
+        return None
+    shown = shares if len(shares) <= 8 else [*shares[:7], shares[-1]]
+    return f"{title}: {', '.join(f'{name} {share:.1%}' for share, name in shown)}. The scores leave these out."
 
 
 def audit(outcomes: Outcomes) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`facetrain compare`: how much better one model is than another, on the same images."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,21 @@ from shards.info import aligned
 from shards.tables import fold
 
 
-def _read(path: Path) -> tuple[Predictions, dict[str, int]]:
+def _read(path: Path) -> tuple[Predictions, list[dict[str, int]]]:
+    """With a way to find each row by name, for each column whose names are all different."""
     candidates = [path] if not path.is_dir() else [path / PREDICTIONS, path / "test" / PREDICTIONS]
     if not (file := next((each for each in candidates if each.is_file()), None)):
         raise InputError(f"{path} is not a predictions file, an evaluation, or a run that has been tested.")
     read = read_predictions(file)
-    places = {key: row for row, key in enumerate(read.keys or ())}
-    if len(places) != len(read.outcomes.truth):
+    columns = ({key: row for row, key in enumerate(keys)} for keys in read.keys.values())
+    if not (places := [column for column in columns if len(column) == len(read.outcomes.truth)]):
         raise InputError(f"To be paired, the rows of {file} need different names in a column: {', '.join(KEYS)}.")
     return read, places
 
 
 def compare(first: Path, second: Path) -> dict[str, Any]:
-    (one, one_places), (other, other_places) = _read(first), _read(second)
+    (one, own_columns), (other, other_columns) = _read(first), _read(second)
+    one_places, other_places = max(product(own_columns, other_columns), key=lambda pair: len(pair[0].keys() & pair[1]))
     keys = [key for key in one_places if key in other_places]
     if not keys:
         raise InputError(f"{first} and {second} have no image in common. Evaluate both on the same split.")

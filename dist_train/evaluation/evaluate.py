@@ -15,9 +15,9 @@ from dist_train.data.reader import LocalStore, open_data
 from dist_train.data.splits import HOLDOUT, Splits
 from dist_train.data.staging import StagedStore
 from dist_train.evaluation import ages, metrics, results
-from dist_train.evaluation.audit import group_codes
+from dist_train.evaluation.audit import group_codes, uneven_loss
 from dist_train.evaluation.inference import probabilities
-from dist_train.evaluation.matching import BETWEEN, UNMAPPED, match_classes, match_framing
+from dist_train.evaluation.matching import BETWEEN, UNMAPPED, label_for, match_classes, match_framing
 from dist_train.evaluation.outcomes import Column, Outcomes
 from dist_train.evaluation.seen import hashes_of
 from dist_train.evaluation.settings import EvaluateSettings
@@ -58,6 +58,7 @@ class Selection:
 
 def evaluate(run: Path, settings: EvaluateSettings, ranks: Ranks) -> dict[str, Any]:
     out = Path(settings.out)
+    ranks.decide(lambda: results.check_folder(out))
     model = ranks.main_first(lambda: StoredModel.open(run))
     data, store = ranks.main_first(lambda: open_data(settings.data, settings.cache, settings.cache_gb, ranks.count))
     chosen = ranks.main_first(lambda: select(model, data, settings))
@@ -75,7 +76,7 @@ def evaluate(run: Path, settings: EvaluateSettings, ranks: Ranks) -> dict[str, A
         )
         scores = {**metrics.assess(outcomes), **chosen.account}
         named = ["identity"] * any(data.manifest.summary.identities.values())
-        header = ["key", "source", "label", "predicted", *(f"p_{name}" for name in about.classes)]
+        header = [*results.COLUMNS, *(f"p_{name}" for name in about.classes)]
         extra = [name for name in (*named, *chosen.groups) if name not in header]
         results.write(out, scores, [*header, *extra], _predictions(chosen, outcomes, found, extra))
         return scores
@@ -105,8 +106,7 @@ def groups_of(data: ShardSet, labels: Sequence[str], rows: Rows) -> dict[str, Co
 
 def select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> Selection:
     about = model.about
-    in_years = about.label not in data.manifest.labels and "age" in data.manifest.labels and ages.spans(about.classes)
-    index = FaceIndex(data, settings.label or ("age" if in_years else about.label))
+    index = FaceIndex(data, settings.label or label_for(about.label, about.classes, data))
     carved_here = data.fingerprint == about.data.fingerprint and index.label == about.label
     carving = about.data.model_dump(include=CARVING)
     splits = Splits(index, **carving) if carved_here else Splits(index)
@@ -143,6 +143,10 @@ def select(model: StoredModel, data: ShardSet, settings: EvaluateSettings) -> Se
     parents = [""] if split in data.splits else ["", *splits.train_splits]
     if unplaced := sum(rejected.get(name, 0) for name in parents):
         notes.append(f"The builder also rejected {unplaced:,} inputs that might have belonged to this split.")
+    for name in dict.fromkeys((index.label, *map(fold, settings.by))) if left_out["rejected"] else ():
+        lost, kept = data.manifest.summary.rejected_classes.get(name, {}), data.manifest.summary.counts.get(name, {})
+        totals = {value: count + sum(split[value] for split in kept.values()) for value, count in lost.items()}
+        notes.append(uneven_loss(f"Rejected in all splits, by {name}", lost, totals))
     if (seen & keep).any():
         use = "validated" if split == HOLDOUT else "trained or validated"
         notes.append(f"The model {use} on {(seen & keep).sum():,} of the scored images, so the scores flatter it.")

@@ -16,6 +16,12 @@ from shards.tables import fold
 UNMAPPED, BETWEEN = -1, -2
 
 
+def label_for(label: str, classes: Sequence[str], data: ShardSet) -> str:
+    """The data's label that a model of `label` is scored against: the same, or else ages in years for their ranges."""
+    labels = data.manifest.labels
+    return "age" if label not in labels and "age" in labels and ages.spans(classes) else label
+
+
 def match_classes(theirs: Mapping[str, int], ours: Sequence[str], class_map: Path | None) -> NDArray[np.int16]:
     """The model's number for each of the data's classes (given with its count), or why it has none."""
     outputs = {fold(name): number for number, name in enumerate(ours)}

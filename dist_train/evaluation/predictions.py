@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.evaluation import ages
+from dist_train.evaluation.audit import uneven_loss
 from dist_train.evaluation.matching import BETWEEN, UNMAPPED, match_classes
 from dist_train.evaluation.outcomes import Column, Outcomes
 from shards.errors import InputError, unknown
@@ -24,30 +25,30 @@ TRUTH, PREDICTED = (
 KEYS = ("key", "file", "path", "filename", "source")
 MAX_CLASSES = 1_000
 SUM_WITHIN = 0.05  # Probabilities that were rounded for show need not add up to exactly 1.
-DATABLE = [f"{low}-{high}" for low, high in ((3, 9), (10, 19))]  # FairFace's ages, as a spreadsheet mangles them.
+DATABLE = ("3-9", "10-19", "4-6", "8-12", "8-13")  # FairFace's and Adience's ages that a spreadsheet takes for dates.
 
 
 class _Values:
-    """A column of names, numbered as they first appear. Letter case does not count."""
+    """A column of names, in which letter case does not count."""
 
     def __init__(self) -> None:
-        self.names: list[str] = []
-        self._codes, self._folded, self._cells = array("i"), dict[str, int](), dict[str, int]()
+        self._codes, self._cells = array("i"), dict[str, int]()
 
     def add(self, cell: str) -> None:
-        if (code := self._cells.get(cell)) is None:
-            name = cell_value(re.sub(r"^'(?=[-=+@])", "", cell))  # Our own guard against formulas.
-            name = name and undate(name, DATABLE)
-            code = self._cells[cell] = self._folded.setdefault(fold(name), len(self.names)) if name else -1
-            if name and code == len(self.names):
-                self.names.append(name)
-        self._codes.append(code)
+        self._codes.append(self._cells.setdefault(cell, len(self._cells)))
 
-    def column(self) -> Column:
+    def taken_as_missing(self) -> list[str]:
+        return [cell for cell in self._cells if cell and cell_value(cell) is None]
+
+    def column(self, *, dates: bool = True) -> Column:
         """With the names in their natural order, so that the order of the rows does not matter."""
-        names = _in_order(self.names)
-        numbers = {name: number for number, name in enumerate(names)}
-        return Column(names, np.array([*map(numbers.__getitem__, self.names), -1])[np.array(self._codes)])
+        cleaned = [cell_value(re.sub(r"^'(?=[-=+@])", "", cell)) or "" for cell in self._cells]  # Our formula guard.
+        if dates and any(map(ages.span, cleaned)):
+            cleaned = [name if ages.span(name) else undate(name, DATABLE) for name in cleaned]
+        spelling = {fold(name): name for name in sorted(cleaned, reverse=True) if name}
+        names = _in_order(list(spelling.values()))
+        numbers = {fold(name): number for number, name in enumerate(names)}
+        return Column(names, np.array([numbers.get(fold(name), -1) for name in cleaned])[np.array(self._codes)])
 
 
 def _in_order(names: Sequence[str]) -> list[str]:
@@ -60,8 +61,9 @@ def _in_order(names: Sequence[str]) -> list[str]:
 @dataclass
 class Predictions:
     outcomes: Outcomes
-    keys: list[str] | None  # What each scored row is called, if a column says so.
+    keys: dict[str, list[str]]  # What each scored row is called, in each column that says so.
     not_scored: dict[str, int]
+    notes: list[str]
 
 
 def read_predictions(
@@ -80,18 +82,19 @@ def read_predictions(
     wanted = {truth_column, "predicted", *map(fold, by), *({"identity"} & {*table.columns})}
     values = {name: _Values() for name in wanted}
     chance_columns = [name for name in table.columns if name.startswith("p_")]
-    key_column = next((name for name in KEYS if name in table.columns), None)
-    keys, chances = [], array("f")
+    keys, chances, earlier = {name: list[str]() for name in KEYS if name in table.columns}, array("f"), set()
     for row in table:
         for name, column in values.items():
             column.add(row[name])
-        if key_column:
-            keys.append(row[key_column])
+        for name, names in keys.items():
+            names.append(row[name])
         chances.extend(_chances(table, row, chance_columns))
-    if key_column == "key" and (repeated := Counter(keys).most_common(1)[0])[1] > 1:
-        raise InputError(f"{path} has the key {repeated[0]!r} {repeated[1]} times, and an image must count only once.")
+        if called := next(filter(None, map(row.get, keys)), None):  # A file may recur, for another of its faces.
+            if (mark := row.get("key") or hash(tuple(row.values()))) in earlier:
+                raise table.error(f"{called!r} is there twice. Remove one, or tell two faces apart by a `key` column")
+            earlier.add(mark)
 
-    columns = {name: column.column() for name, column in values.items()}
+    columns = {name: column.column(dates=name != "identity") for name, column in values.items()}
     true, said = columns[truth_column], columns["predicted"]
     names = _model_classes(path, true.names, said.names, chance_columns, classes, mapped=bool(class_map))
     truth = np.append(match_classes(dict.fromkeys(true.names, 1), names, class_map), UNMAPPED)[true.codes]
@@ -116,7 +119,32 @@ def read_predictions(
         _probabilities(path, np.array(chances).reshape(len(keep), -1)[keep], chance_columns, names),
         {fold(name): Column(columns[fold(name)].names, columns[fold(name)].codes[keep]) for name in by},
     )
-    return Predictions(outcomes, [keys[row] for row in np.flatnonzero(keep)] if keys else None, not_scored)
+    notes = [
+        f"In {name}, {' and '.join(marks)} was taken to mean that there is no value."
+        for name in sorted(values)
+        if (marks := values[name].taken_as_missing())
+    ]
+    for name in dict.fromkeys((truth_column, *map(fold, by))):
+        members, codes = columns[name]
+        lost, totals = (
+            Counter(members[code] for code in codes[some & (codes >= 0)]) for some in ((truth >= 0) & ~keep, truth >= 0)
+        )
+        notes.append(uneven_loss(f"Without a prediction, by {name}", lost, totals) or "")
+    scored = np.flatnonzero(keep).tolist()
+    kept_keys = {name: [column[row] for row in scored] for name, column in keys.items()}
+    return Predictions(outcomes, kept_keys, not_scored, [*filter(None, notes), *_oddities(outcomes)])
+
+
+def _oddities(outcomes: Outcomes) -> Iterator[str]:
+    """A typo makes a class of its own, which weighs as much as any other in the balanced accuracy."""
+    true, said = (set(np.unique(codes).tolist()) for codes in (outcomes.truth, outcomes.predicted))
+    for codes, how in ((true - said, "true but never predicted"), (said - true, "predicted but never true")):
+        if codes:
+            yield f"Check the spelling of what is {how}: {', '.join(outcomes.classes[n] for n in sorted(codes)[:8])}."
+    if not outcomes.places and len(others := [name for name in outcomes.classes if not ages.span(name)]) < len(
+        outcomes.classes
+    ):
+        yield f"There is no one-off accuracy, since {others[0]} is not a range of ages. Give the order with --classes."
 
 
 def _chances(table: Table, row: dict[str, str], columns: Sequence[str]) -> list[float]:
@@ -159,7 +187,7 @@ def _model_classes(
     never_said, never_true = (
         [spelling[name] for name in sorted(some)] for some in (true_names - said_names, said_names - true_names)
     )
-    if never_said and never_true and not all(map(ages.is_years, spelling)):
+    if never_said and never_true:
         raise InputError(
             f"In {path}, {', '.join(never_said[:8])} is never predicted, and {', '.join(never_true[:8])} is never "
             "true. If those are other names for the same classes, give --class-map a file of `true: predicted` lines. "

@@ -1,10 +1,11 @@
 """An experiment's YAML file, and the flags of `facetrain experiment`. See docs/experiments.md."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 
 from dist_train.config import TEMPLATES, read_mapping, setting_name, settings_in
 from shards.errors import InputError, unknown
@@ -35,8 +36,20 @@ class Study(Options):
 
     @field_validator("settings", "grid")
     @classmethod
-    def _named_as_settings(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return settings_in(values)
+    def _named_as_settings(cls, values: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        values = settings_in(values)
+        for key in values.keys() & {"data", "recipe"}:
+            if not all(
+                isinstance(name, str) and name
+                for name in (values[key] if info.field_name == "grid" else [values[key]]) or [""]
+            ):
+                raise ValueError(f"{key} must be a name")
+        return values
+
+    @field_validator("paper")
+    @classmethod
+    def _named_as_axes(cls, entries: list[dict[str, str]]) -> list[dict[str, str]]:
+        return [{setting_name(key): value for key, value in entry.items()} for entry in entries]
 
 
 class Definition(Study):
@@ -63,6 +76,12 @@ class ExperimentSettings(Options):
     slurm: bool = Field(False, description="submit the runs as an array, and the report as a job that follows it")
     sbatch: str = Field("", description='options for sbatch, as in --sbatch="--gpus-per-node 1 --time 8:00:00"')
     dry_run: bool = Field(False, description="list the runs, and stop")
+
+    @field_validator("sbatch")
+    @classmethod
+    def _splits(cls, options: str) -> str:
+        shlex.split(options)
+        return options
 
 
 def built_in() -> dict[str, Path]:

@@ -41,6 +41,27 @@ class Plan(BaseModel):
     tasks: dict[str, Task]
     departures: list[str]
 
+    def updated(self, new: "Plan") -> "Plan":
+        """With the studies of `new` added or replaced, and the others kept."""
+        rows = self.rows | new.rows
+        tasks = {
+            row.run: (new.tasks.get(row.run) or self.tasks[row.run]).model_copy()
+            for each in rows.values()
+            for row in each
+        }
+        for name in tasks.keys() & self.tasks:
+            tasks[name].others = self.tasks[name].others | tasks[name].others
+        return Plan(
+            title=new.title,
+            datasets=self.datasets | new.datasets,
+            studies=self.studies | new.studies,
+            rows=rows,
+            tasks=tasks,
+            departures=list(
+                dict.fromkeys([*new.departures, *(self.departures if self.rows.keys() - new.rows.keys() else [])])
+            ),
+        )
+
 
 class Folder:
     def __init__(self, path: Path) -> None:

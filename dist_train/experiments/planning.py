@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,13 @@ from dist_train.data.index import FaceIndex
 from dist_train.data.reader import open_data
 from dist_train.data.remote import is_url
 from dist_train.data.splits import Splits
+from dist_train.evaluation.matching import label_for, match_classes, match_framing
 from dist_train.experiments.definition import ExperimentSettings, Study, read_definition
 from dist_train.experiments.folder import Dataset, Plan, Row, Task
-from dist_train.models import backbones
+from dist_train.models import backbones, tensors
+from dist_train.training import origin
 from shards import files
-from shards.errors import InputError, unknown, without_secrets
+from shards.errors import InputError, unknown, without_folders, without_secrets
 from shards.format import ShardSet
 
 MAX_RUNS = 1_000
@@ -45,7 +48,7 @@ def make_plan(name: str, settings: ExperimentSettings, flags: Mapping[str, Any])
     planner = _Planner(_locations(settings.data, studies), path.parent, flags, axes)
     rows = {key: planner.rows(key, study) for key, study in studies.items()}
     changed = {key: value for key, value in flags.items() if key not in config.FREE_ON_RESUME - config.LENGTH}
-    typed = [f"--{key.replace('_', '-')} {_label(value)}" for key, value in changed.items()]
+    typed = [f"--{key.replace('_', '-')} {without_folders(_label(value))}" for key, value in changed.items()]
     typed += [f"--grid {axis}={','.join(values)}" for axis, values in axes.items()]
     departures = [f"The command line changed the experiment: {' '.join(typed)}."] * bool(typed)
     if "feature_cache" in flags:
@@ -120,6 +123,7 @@ class _Planner:
             name: open_data(place, flags.get("cache")).data for name, place in locations.items()
         }
         self.tasks: dict[str, Task] = {}
+        self._checksum = cache(tensors.checksum)
 
     def rows(self, key: str, study: Study) -> list[Row]:
         if study.mean_over and study.mean_over not in study.grid:
@@ -142,7 +146,7 @@ class _Planner:
             if ratio and zoom_for(ratio, own.manifest.framing.face_ratio, own) != 1:
                 flags.setdefault("face_ratio", ratio)
             try:
-                run = self._add(flags)
+                run = self._add(flags, point.keys(), study.score_on)
             except InputError as error:
                 raise InputError(f"In {key}: {error}") from None
             for name in study.score_on:
@@ -160,7 +164,7 @@ class _Planner:
                 zoom_for(ratio, data.manifest.framing.face_ratio, data)
         return ratio or None
 
-    def _add(self, flags: dict[str, Any]) -> str:
+    def _add(self, flags: dict[str, Any], axes: Set[str], score_on: list[str]) -> str:
         """Returns the run's name. Studies that ask for the same run share it."""
         data = self.sets[flags["data"]]
         flags = flags | {"data": self._locations[flags["data"]]}
@@ -172,8 +176,19 @@ class _Planner:
         index = FaceIndex(data, settings.label)
         if not Splits(index, **settings.model_dump(include=config.CARVING)).test_split:
             raise InputError(f"{data.name} has no test split, so there would be nothing to tabulate. Set `test_split`.")
-        decisive = settings.model_dump(exclude=config.FREE_ON_RESUME - config.LENGTH, exclude_defaults=True)
-        digest = files.digest([decisive | {"label": index.label}, bool(settings.feature_cache), data.fingerprint])
+        framing = data.manifest.framing
+        framing = framing.model_copy(update={"face_ratio": settings.face_ratio or framing.face_ratio})
+        for other in map(self.sets.__getitem__, score_on):
+            theirs = other.label(label_for(index.label, index.classes, other))[1]
+            match_classes(dict.fromkeys(theirs.classes, 1), index.classes, None)
+            match_framing(framing, data.fingerprint, other, None)
+
+        # An axis always makes another run, even one such as `loader` that a resumed run may change.
+        free = config.FREE_ON_RESUME - config.LENGTH - (axes - {"data", "recipe"})
+        decisive = settings.model_dump(exclude=free, exclude_defaults=True) | {"label": index.label}
+        if settings.weights not in (None, "none") and (weights := origin.weights_file(settings)):
+            decisive["weights"] = self._checksum(weights)
+        digest = files.digest([decisive, bool(settings.feature_cache), data.fingerprint])
         name = re.sub(r"\W", "_", settings.backbone) + f"-{settings.image_size}-{digest[:8]}"
         self.tasks.setdefault(name, Task(flags=flags))
         return name

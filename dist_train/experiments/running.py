@@ -46,13 +46,13 @@ def experiment(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]
         return
     folder.path.mkdir(parents=True, exist_ok=True)
     with files.claim(folder.path / LOCK, str(folder.path)):
-        folder.save(plan)
+        folder.save(folder.plan().updated(plan) if settings.studies and (folder.path / PLAN).is_file() else plan)
         log.info(f"{len(waiting)} of {len(plan.tasks)} runs are still to do. Their logs go to {folder.path / 'logs'}")
         if waiting and settings.slurm:
             _submit(folder, waiting, shlex.split(settings.sbatch))
             return
         _run_here(folder, waiting, settings.parallel)
-        if failures := summarise(folder):
+        if failures := summarise(folder).keys() & plan.tasks:
             raise Failure(f"{len(failures)} of {len(plan.tasks)} runs failed. The same command tries them again.")
 
 

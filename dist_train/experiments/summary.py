@@ -9,6 +9,7 @@ from dist_train.reporting import figures, tables
 from dist_train.reporting.report import REPORT, write_page
 from dist_train.training.run import CONFIG, Run
 from shards import files
+from shards.errors import without_folders
 from shards.info import aligned
 from shards.tables import write_csv
 
@@ -19,7 +20,9 @@ def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
     """Returns why each unfinished run is so."""
     plan = folder.plan()
     failures = {
-        name: folder.why_unfinished(name) for name, task in plan.tasks.items() if not folder.is_finished(name, task)
+        name: without_folders(folder.why_unfinished(name))
+        for name, task in plan.tasks.items()
+        if not folder.is_finished(name, task)
     }
     timed = [row.run for key, rows in plan.rows.items() for row in rows if "batch_time" in plan.studies[key].columns]
     timings, device = batch_times(folder, (name for name in timed if folder.scores(name, None)))

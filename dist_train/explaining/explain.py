@@ -1,5 +1,6 @@
 """`facetrain explain`: average faces and maps, maps of single faces, and activation maximisation."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 from dist_train.data.feed import Feed
 from dist_train.data.randomness import hashes
@@ -20,9 +22,9 @@ from dist_train.explaining import pictures
 from dist_train.explaining.maps import activation_maps, stretched
 from dist_train.explaining.maximisation import maximise
 from dist_train.explaining.settings import ExplainSettings
-from dist_train.explaining.sheets import ARRAYS, AVERAGES, CONTENTS, MAXIMISATION, SINGLES
+from dist_train.explaining.sheets import ARRAYS, AVERAGES, CAPTIONS, CONTENTS, MAXIMISATION, SINGLES, read_contents
 from dist_train.models import backbones, tensors
-from dist_train.models.store import StoredModel
+from dist_train.models.store import WEIGHTS, StoredModel
 from dist_train.prediction.predictor import Predictor
 from shards import files
 from shards.errors import InputError
@@ -52,7 +54,11 @@ class Explainer:
             self.networks[BEFORE] = backbones.pretrained(stored.about.architecture, self.size, pretrained).on(device)
         self.sheets: dict[str, Image.Image] = {}
         self.arrays: dict[str, torch.Tensor] = {}
-        self.contents: dict[str, Any] = {"classes": self.classes, "model_step": stored.about.step, "notes": []}
+        self.contents: dict[str, Any] = {
+            "classes": self.classes,
+            "model": stored.about.checksums[WEIGHTS],
+            "model_step": stored.about.step,
+        }
 
     def maps(self, images: torch.Tensor, targets: torch.Tensor) -> dict[str, torch.Tensor]:
         """The pretrained network knows other classes, so its maps are for whichever output is strongest, unnamed."""
@@ -82,6 +88,7 @@ class Explainer:
                 for name, maps in self.maps(images, truth).items():
                     heat[name].index_add_(0, truth, maps.double())
                 progress.advance(len(some), (done := done + len(some)) / len(places))
+        self.contents["notes"] = []
         counts = [len(members.get(code, ())) for code in range(len(self.classes))]
         divisors = torch.tensor(counts).clamp(min=1)[:, None, None]
         faces = (faces / divisors[:, None]).float()
@@ -99,6 +106,12 @@ class Explainer:
                 pictures.overlay(face, stretched(maps[code])) for code, face in shown.items()
             ]
         self.sheets[AVERAGES] = pictures.sheet([f"{self.classes[code]} ({counts[code]:,})" for code in members], rows)
+        self.contents["notes"].insert(
+            0,
+            "The averages are of {split}, in the data with the fingerprint {data_fingerprint}.".format(
+                **chosen.account
+            ),
+        )
         self.contents |= {"split": chosen.account["split"], "averaged": counts}
 
     def examples(self, chosen: Selection, opened: Opened, count: int) -> Iterator[Single]:
@@ -110,8 +123,7 @@ class Explainer:
     def photos(self, sources: Iterable[str]) -> Iterator[Single]:
         for face, image in Predictor(self.stored, self.model).with_crops(sources):
             if face.predicted is None or image is None:
-                log.warning(note := f"{face.source} has no map: {face.status}.")
-                self.contents["skipped"] = [*self.contents.get("skipped", []), note]
+                log.warning(f"{face.source} has no map: {face.status}.")
             else:
                 title = f"{Path(face.source).name}: {face.predicted}"
                 yield Single(title, self.model.views(image[None])[0][0], self.classes.index(face.predicted))
@@ -137,14 +149,28 @@ class Explainer:
         self.sheets[MAXIMISATION] = pictures.sheet(self.classes, rows)
 
     def write(self, out: Path) -> None:
+        """What an earlier call drew of the same model stays, unless it has been drawn again."""
+        earlier = read_contents(out)
+        if not earlier or earlier["model"] != self.contents["model"] or not earlier["sheets"]:
+            earlier = {"sheets": [], "notes": []}
+        kept = [name for name in earlier["sheets"] if name not in self.sheets]
+        arrays = (
+            {
+                key: value.clone()
+                for key, value in load_file(out / ARRAYS).items()
+                if any(name.startswith(re.split("[_/]", key)[0]) for name in kept)
+            }
+            if kept
+            else {}
+        )
         out.mkdir(parents=True, exist_ok=True)
-        files.write_json(out / CONTENTS, self.contents | {"sheets": []})
-        for name in (AVERAGES, MAXIMISATION, SINGLES):
+        files.write_json(out / CONTENTS, earlier | self.contents | {"sheets": []})
+        for name in CAPTIONS.keys() - kept:
             (out / name).unlink(missing_ok=True)
         for name, sheet in self.sheets.items():
             sheet.save(out / name)
-        tensors.save(self.arrays, out / ARRAYS)
-        files.write_json(out / CONTENTS, self.contents | {"sheets": list(self.sheets)})
+        tensors.save(arrays | self.arrays, out / ARRAYS)
+        files.write_json(out / CONTENTS, earlier | self.contents | {"sheets": [*kept, *self.sheets]})
 
 
 def _spread(chosen: Selection, count: int | None) -> dict[int, np.ndarray]:
@@ -172,7 +198,7 @@ def explain(
         files.require_empty(out, "explanation", but=[])
     explainer, singles = Explainer(stored, device, pretrained), []
     if opened:
-        chosen = select(stored, opened.data, EvaluateSettings(data="", out="", split=settings.split))
+        chosen = select(stored, opened.data, EvaluateSettings(data="", out="", split=settings.split, include_seen=True))
         singles = (
             list(islice(explainer.examples(chosen, opened, settings.examples), MAX_SINGLES + 1))
             if settings.examples

@@ -90,7 +90,9 @@ class StoredModel:
 
     def checked(self, name: str) -> Path:
         if not tensors.is_whole(self.folder / name, self.about.checksums[name]):
-            raise InputError(f"{self.folder / name} is missing or damaged. Delete {self.folder} and resume the run.")
+            raise InputError(
+                f"{self.folder / name} is missing or damaged. Restore it, or delete {self.folder} and resume its run."
+            )
         return self.folder / name
 
     def read(self, name: str) -> tensors.Tensors:

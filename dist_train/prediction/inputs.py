@@ -72,3 +72,4 @@ def with_boxes(photos: Iterable[Input], path: Path) -> Iterator[Input]:
         if name and owners.setdefault(name, photo.name) != photo.name:
             raise InputError(f"In {path}, {name} could be {owners[name]} or {photo.name}. Add its folder to that row.")
         yield from (photo._replace(box=box) for box in boxes[name]) if name else [photo]
+    yield from (Input(name, b"", f"missing file: it has a box in {path.name}") for name in boxes if name not in owners)

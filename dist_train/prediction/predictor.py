@@ -1,5 +1,6 @@
 """`facetrain predict` and `load_model`: from photos to probabilities, by the path that the training images took."""
 
+import csv
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -31,6 +32,7 @@ from shards.tables import write_csv
 from shards.workers import cores, in_order
 
 OK = "ok"
+COLUMNS = ["source", "status", *"xywh", "predicted"]
 BATCH = 64
 
 
@@ -146,10 +148,12 @@ def predict_to_file(
             raise InputError(f"There are no files in {', '.join(map(str, sources))}.")
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(out, ["source", "status", *"xywh", "predicted", *(f"p_{name}" for name in model.classes)], rows())
+    write_csv(out, [*COLUMNS, *(f"p_{name}" for name in model.classes)], rows())
     return statuses
 
 
 def _is_predictions(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(14) in (b"source,status,", b"")
+    """Not if someone has added a column to it."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        header = next(csv.reader([file.readline(1 << 17)]), [])
+    return not header or [name for name in header if not name.startswith("p_")] == COLUMNS

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dist_train.evaluation import wording
-from dist_train.models.store import INTENDED_USE, About
+from dist_train.models.store import INTENDED_USE, SEEN, About
 from dist_train.reporting.tables import markdown, markdown_text
 
 PERCEPTIONS = (
@@ -46,6 +46,9 @@ def model_card(about: About, test: Mapping[str, Any] | None = None) -> str:
     else:
         parts.append("Not measured: the run is unfinished, or has no test split. `facetrain evaluate` measures them.")
     parts += [
+        "## Sharing",
+        f"`{SEEN}` holds hashes of the training photos and identities, so whoever has it can test whether a person "
+        "was among them. Leave it out when you publish. Only `evaluate` and `explain` need it.",
         "## Licence of the weights",
         f"Training started from: {text(about.origin)}. Those terms, and the dataset's, apply to these weights too.",
     ]

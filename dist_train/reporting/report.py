@@ -23,6 +23,10 @@ def write_scores(folder: Path, scores: Mapping[str, Any]) -> None:
     write_page(folder / SCORES, "scores", title=f"{scores['label']} on {scores['split']}", scores=scores)
 
 
+def _shareable(key: str, value: Any) -> Any:
+    return Path(value).name if value and key in ("data", "weights", "recipe", "feature_cache") else value
+
+
 def run_content(
     folder: Path,
     config: Mapping[str, Any],
@@ -40,7 +44,10 @@ def run_content(
         explained = {"sheets": [], "notes": []}
     shown = [name for name in sheets.CAPTIONS if name in explained["sheets"] and (faces or name != sheets.SINGLES)]
     return {
-        "config": config,
+        "settings": {
+            key: _shareable(key, value) for key, value in config["settings"].items() if key not in ("out", "cache")
+        },
+        "fingerprint": config["data_fingerprint"],
         "result": result,
         "curves": figures.curves(lines),
         "explanations": {

@@ -31,7 +31,9 @@ class DdpEngine(Engine):
         self._accelerator.gradient_accumulation_steps = 1  # The launcher's own setting would scale our loss.
         model.on(ranks.device)
         self.optimizer = self.make_optimizer()
-        self._wrapped, self._stepper = self._accelerator.prepare(model, self.optimizer)
+        # A lone rank under a launcher would be wrapped in DDP too, for nothing, and could not be captured as a graph.
+        self._wrapped = self._accelerator.prepare_model(model, evaluation_mode=ranks.count == 1)
+        self._stepper = self._accelerator.prepare_optimizer(self.optimizer)
         if settings.optimizer == "sgd" and settings.momentum:
             # Fused SGD leaves its momentum uninitialised if fp16 overflows on the very first step.
             for parameter in self.trainable().values():

@@ -80,11 +80,14 @@ def explain_run(path: Path, settings: ExplainSettings) -> Path:
         raise InputError("--weights names the file for --pretrained.")
     weights = Path(settings.weights) if settings.weights else None
     if settings.pretrained and not weights:
+        if trained and origin.earlier_model(trained.weights):
+            raise InputError(f"{path} started from {trained.weights}. Explain that run, or give published --weights.")
         weights = origin.weights_file(trained) if trained else backbones.pretrained_file(model.about.architecture)
         if not weights:
             raise InputError(f"{path} started from random weights, so there is no pretrained network to explain.")
-    location = settings.data or (trained and trained.data)
-    if not location and (settings.examples or settings.split or settings.per_class):
+    wants_data = settings.examples or settings.split or settings.per_class
+    location = settings.data or (trained.data if trained and (wants_data or not settings.images) else None)
+    if not location and wants_data:
         raise InputError("--examples, --split and --per-class need --data.")
     out = Path(settings.out) if settings.out else path / EXPLANATIONS
     tune(device := default_device())

@@ -20,13 +20,18 @@ class Graphed:
                 group["capturable"] = True
         side = torch.cuda.Stream(device)
         side.wait_stream(torch.cuda.current_stream(device))
-        with torch.cuda.stream(side):
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(side):  # Also around the capture, which does not put the stream back if it fails.
             for _ in range(WARM_UP):
                 engine.plain_update(self._images, self._labels)
+            torch.cuda.set_sync_debug_mode("error")  # A step that waits for the device cannot be captured.
+            try:
+                engine.plain_update(self._images, self._labels)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+            with torch.cuda.graph(self._graph, stream=side, capture_error_mode="thread_local"):
+                self._loss = engine.plain_update(self._images, self._labels)
         torch.cuda.current_stream(device).wait_stream(side)
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=side, capture_error_mode="thread_local"):
-            self._loss = engine.plain_update(self._images, self._labels)
 
     def __call__(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         self._images.copy_(images)
@@ -37,6 +42,8 @@ class Graphed:
 
 def leave_graph(engine: Engine) -> None:
     engine.update = engine.plain_update
+    if engine.ranks.device.type == "cuda":
+        torch.cuda.synchronize()  # A failed attempt may have left work on its stream.
     for group in engine.optimizer.param_groups:
         group["lr"] = 0.0
         if "capturable" in group:

@@ -1,6 +1,7 @@
 """Loss, speed and time spent waiting for data, over the steps since the last log line."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,10 +15,13 @@ from dist_train.training.checkpoints import Position
 from dist_train.training.schedule import Schedule
 from shards.progress import duration
 
+STEPS_AHEAD = 2
+
 
 class Meter:
     def __init__(self, schedule: Schedule, ranks: Ranks, store: LocalStore | StagedStore) -> None:
         self._schedule, self._ranks, self._store = schedule, ranks, store
+        self._under_way = deque[torch.cuda.Event]()
         self.restart()
 
     def restart(self) -> None:
@@ -33,6 +37,10 @@ class Meter:
 
     def add(self, loss: torch.Tensor) -> None:
         self._losses.append(loss)
+        if loss.is_cuda:  # A host that ran far ahead would empty the loader's queue, and call that waiting for data.
+            self._under_way.append(torch.cuda.current_stream().record_event())
+            if len(self._under_way) > STEPS_AHEAD:
+                self._under_way.popleft().synchronize()
 
     def line(self, position: Position) -> dict[str, Any]:
         """Means over the steps and the ranks. This is where the host waits for the device."""

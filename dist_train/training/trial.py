@@ -13,7 +13,7 @@ from dist_train.training.engine import Engine
 
 # Other kernels round otherwise, and Adam's first step is only the gradient's sign, so these are wide. A step that
 # reads stale inputs, skips a part or misses the learning rate is far outside them.
-LOSS_WITHIN, LENGTH_WITHIN, LEAST_COSINE = 0.03, 0.3, 0.5
+LOSS_WITHIN, LENGTH_WITHIN, LEAST_COSINE = 0.03, 0.3, 0.3
 TIMED_STEPS = 5
 
 

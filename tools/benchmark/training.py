@@ -3,6 +3,7 @@
 import json
 import shutil
 import statistics
+import sys
 from collections.abc import Sequence
 from itertools import count, pairwise
 from pathlib import Path
@@ -84,8 +85,12 @@ def training(bench: Bench, cases: Sequence[tuple[str, int, int]] = PAPER, *, com
         ceiling, used = isolated(_ceiling, bench.seconds, flags | ({} if compiling else {"compile": "off"}))
         ours, wait = _ours(flags, max(2, round(ceiling * bench.seconds / 2 / batch_size)), used)
 
+        print(f"  ours {used}: {ours:,.1f} images/s, ceiling {ceiling:,.1f}", file=sys.stderr, flush=True)
+
         def peer(*options: str, case: tuple[str, int, int] = (backbone, size, batch_size)) -> float:
-            return isolated(_peer, bench.seconds, crops, *case, set(options))
+            rate = isolated(_peer, bench.seconds, crops, *case, set(options))
+            print(f"  peer {options}: {rate:,.1f} images/s", file=sys.stderr, flush=True)
+            return rate
 
         plain, tuned = peer(), {("tuned", "bf16"): peer("tuned", "bf16")}
         if not on_gpu and backbone == "mobilenet_v2":  # A CPU may be faster at it in fp32.

@@ -63,7 +63,10 @@ def test_a_file_as_people_save_it_gives_the_same(tmp_path_factory, rows, delimit
     ("header", "rows", "message"),
     [
         (["label", "predicted"], [["male", "M"], ["female", "F"]], "female, male is never predicted"),
-        (["key", "label", "predicted"], [["k", "a", "a"], ["k", "b", "b"]], "the key 'k' 2 times"),
+        (["key", "label", "predicted"], [["k", "a", "a"], ["k", "b", "b"]], "line 3: 'k' is there twice"),
+        (["file", "label", "predicted"], [["k", "a", "a"], ["k", "a", "a"]], "'k' is there twice"),
+        (["label", "predicted"], [[1, 0], [2, 1]], "2 is never predicted, and 0 is never true"),
+        (["label", "predicted"], [[1, 0.97], [0, 0.03]], "never predicted"),
         (["label", "predicted", "p_a", "p_b"], [["a", "a", "3.2", "-1"]], "not probabilities"),
         (["label", "predicted", "p_a", "p_b"], [["a", "a", "high", "0"]], "line 2: p_a is 'high'"),
         (["label", "score"], [["a", "1"]], "a header with label, predicted"),
@@ -140,3 +143,25 @@ def test_two_models_are_compared_on_the_images_that_they_share(tmp_path):
     assert found["accuracy"]["interval"] == pytest.approx([0.2 - 0.078, 0.2 + 0.078], abs=0.015)
     assert "+20.0 (+" in cli("compare", one, two)
     assert "disagree on the true class" in cli("compare", one, table(two, header, [[0, "b", "b"]]), status=2)
+
+
+def test_what_could_hide_a_gap_or_skew_a_mean_is_named(tmp_path):
+    rows = [["dark", "4-Jun", ""]] * 3 + [["dark", "Aug-13", "8-13"], ["light", "4-6", "4-6"], ["NA", "25-23", "4-6"]]
+    found = score(table(tmp_path / "p.csv", ["g", "label", "predicted"], rows), "--by", "g")
+    said = " ".join(found["notes"])
+    assert found["classes"] == ["4-6", "8-13", "25-23"] and "by g: dark 75.0%, light 0.0%" in said
+    assert "In g, NA was taken" in said and "never predicted: 25-23" in said
+
+
+@pytest.mark.parametrize("name", ["metrics.json", "predictions.csv"])
+def test_a_users_file_is_not_written_over(run, shard_set, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    for source in ([run, "--data", shard_set], ["--predictions", run / "test/predictions.csv"]):
+        assert "Choose another --out" in cli("evaluate", *source, "--out", tmp_path, status=2)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_run_is_paired_with_an_outside_file_by_source(run, tmp_path):
+    rows = [[row["source"], row["label"], row["label"]] for row in csv_rows(run / "test/predictions.csv")]
+    found = json.loads(cli("compare", run, table(tmp_path / "p.csv", ["file", "label", "predicted"], rows), "--json"))
+    assert (found["n"], found["identities"], found["accuracy"]["second"]) == (36, 6, 1)

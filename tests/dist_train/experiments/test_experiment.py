@@ -73,6 +73,8 @@ def test_flags_scale_it_down_and_are_listed_as_departures(sets):
         ("grid: {bakbone: [vgg16]}", "no setting 'bakbone' (try backbone"),
         ("grid: {backbone: [vgg61]}", "There is no backbone 'vgg61'"),
         ("grid: {seed: [1, 1]}", "a value of seed twice"),
+        ("settings: {recipe: }", "recipe must be a name"),
+        ("settings: {weights: gone.pth}", "gone.pth: No such file"),
         ("epochs: 3", "training flags go under"),
         ("grid: {seed: [1, 2]}\nmean_over: fold", "Choose from: seed"),
         ("settings: {label: age}", "There is no label"),
@@ -87,6 +89,12 @@ def test_a_mistake_is_found_before_any_run(sets, tmp_path, text, message):
     data = [sets["vmer"], *[sets["unmeasured"]] * ("unmeasured" in text)]
     assert message in cli("experiment", tmp_path / "e.yaml", "--data", *data, "--out", tmp_path / "out", status=2)
     assert not (tmp_path / "out").exists()
+
+
+def test_every_point_of_an_axis_is_a_run_and_studies_done_apart_end_in_one_plan(sets, tmp_path):
+    (tmp_path / "e.yaml").write_text("studies: {a: {grid: {loader: [cpu, dali]}}, b: {grid: {seed: [1]}}}")
+    a, b = (plan(tmp_path / "e.yaml", [sets["vmer"]], studies=[name]) for name in "ab")
+    assert (len(a.tasks), len(a.updated(b).tasks), list(a.updated(b).rows)) == (2, 3, ["a", "b"])
 
 
 def test_tables_keep_text_as_text():
@@ -113,6 +121,7 @@ def test_an_experiment_carries_on_past_a_failure_and_skips_what_has_finished(dra
         and "no result" in page
         and "http" not in page.replace("base64,", "\0").split("\0")[0]
     )
+    assert str(tmp_path.parent) not in page + (out / "results.md").read_text()
     assert all((out / name).stat().st_size for name in ("results.md", "tables/results.tex", "figures/results.pdf"))
     before = contents(out / "runs")
     assert "0 of 1 runs are still to do" in cli(*command, "--lr", 0.01)

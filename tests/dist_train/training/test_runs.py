@@ -123,9 +123,14 @@ def test_with_no_group_to_spare_the_last_model_is_kept(train, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_a_run_trains_and_resumes_on_a_gpu_with_dali(train, tmp_path, precision):
-    flags = ["--precision", precision, "--backbone", "timm/test_resnet", "--lr", 0.003]
-    assert "on cuda and the dali loader" in train(*flags, "--max-steps", 40)
+@pytest.mark.parametrize("loader", ["cpu", "dali"])
+def test_a_run_trains_resumes_and_is_used_on_a_gpu(train, drawn, tmp_path, precision, loader):
+    flags = ["--precision", precision, "--backbone", "timm/test_resnet", "--lr", 0.003, "--loader", loader]
+    assert f"on cuda and the {loader} loader" in train(*flags, "--max-steps", 40)
     train(*flags, "--max-steps", 120)
     losses = torch.tensor([line["loss"] for line in metric_lines(tmp_path / "run") if "loss" in line])
     assert losses[-1] < 0.7 * losses[0]
+    cli("explain", tmp_path / "run", "--steps", 4)
+    assert "360 ok" in cli(
+        "predict", tmp_path / "run", drawn, "--boxes", drawn / "labels.csv", "--out", tmp_path / "p.csv"
+    )

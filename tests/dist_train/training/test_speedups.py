@@ -1,11 +1,14 @@
 """Compiled and graphed steps against the plain one, and the check that guards them."""
 
+import os
+import sys
+
 import pytest
 import torch
 
 from dist_train import config
 from dist_train.ranks import Ranks
-from dist_train.training import saver
+from dist_train.training import saver, speedups
 from dist_train.training.ddp import DdpEngine
 from dist_train.training.setup import make_model, prepare
 from dist_train.training.trial import Trial
@@ -43,26 +46,58 @@ def test_a_trial_leaves_no_trace_and_catches_each_kind_of_wrong_step(engine_and_
         assert trial.fault(right, trial.step())
 
 
+def on_gpu(*values):
+    return pytest.param(*values, marks=pytest.mark.gpu)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("optimizer", ["sgd", pytest.param("adam", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
-    "faster",
+    ("faster", "how"),
     [
-        ["--compile"],
-        pytest.param(["--cuda-graph"], marks=pytest.mark.gpu),
-        pytest.param(["--compile", "--cuda-graph"], marks=pytest.mark.gpu),
+        ("--compile", "--optimizer sgd --lr 0.05"),
+        on_gpu("--compile", "--lr 0.003 --precision bf16"),
+        on_gpu("--cuda-graph", "--optimizer sgd --lr 0.05"),
+        on_gpu("--cuda-graph", "--lr 0.003 --precision bf16"),
+        on_gpu("--cuda-graph", "--optimizer adamw --lr 0.003 --clip-norm 0.5 --accumulation 2"),
+        on_gpu("--cuda-graph --compile", "--lr 0.003 --precision bf16"),
     ],
-    ids=" ".join,
 )
-def test_a_faster_step_trains_and_resumes_as_the_plain_one_does(shard_set, tmp_path, faster, optimizer):
-    flags = ["--data", shard_set, *RUN, "--optimizer", optimizer]
-    on = [word for flag in faster for word in (flag, "on")]
+def test_a_faster_step_trains_and_resumes_as_the_plain_one_does(shard_set, tmp_path, faster, how):
+    """The rate changes at every step and dropout is on, so a step that had either fixed would drift."""
+    flags, on = (
+        ["--data", shard_set, *RUN, *how.split(), "--warmup-steps", 12],
+        f"{faster} ".replace(" ", " on ").split(),
+    )
+    cli("train", *flags, "--out", tmp_path / "plain", "--max-steps", 1)
+    start = last_weights(tmp_path / "plain")
     cli("train", *flags, "--out", tmp_path / "plain", "--max-steps", 12)
     for steps in (5, 12):
         said = cli("train", *flags, *on, "--out", tmp_path / "fast", "--max-steps", steps)
-        assert said.count("matches the plain step") == len(faster)
+        assert said.count("matches the plain step") == len(faster.split())
+    plain, fast = (last_weights(tmp_path / name) for name in ("plain", "fast"))
+
+    def distance(one, other):
+        return torch.cat([(one[key] - other[key]).flatten() for key in one if key.endswith("weight")]).norm()
+
+    assert distance(fast, plain) < (0.5 if "bf16" in how else 0.1) * distance(plain, start)
     assert dict(losses(tmp_path / "fast")) == pytest.approx(dict(losses(tmp_path / "plain")), abs=0.03)
-    assert largest_gap(last_weights(tmp_path / "fast"), last_weights(tmp_path / "plain")) < 0.05
+
+
+@pytest.mark.gpu
+def test_a_step_that_cannot_be_captured_falls_back_to_the_plain_one(shard_set, tmp_path, monkeypatch):
+    loss = DdpEngine.loss
+    monkeypatch.setattr(DdpEngine, "loss", lambda *given: (value := loss(*given)) + 0 * value.item())
+    monkeypatch.setattr(speedups, "GRAPH_FROM", 1)
+    said = cli("train", "--data", shard_set, "--out", tmp_path, *RUN, "--cuda-graph", "auto", "--max-steps", 5)
+    assert "Not using --cuda-graph" in said and len(losses(tmp_path)) == 5
+
+
+@pytest.mark.gpu
+def test_a_lone_rank_under_a_launcher_is_captured(shard_set, tmp_path):
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "-m", "dist_train.main", *RUN]
+    flags = ["--data", shard_set, "--out", tmp_path, "--cuda-graph", "on", "--max-steps", 5]
+    gpu = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
+    assert "matches the plain step" in Program([*command, *flags], gpu).finish()
 
 
 @pytest.mark.slow
