@@ -65,6 +65,7 @@ class TrainSettings(DataSettings):
         [], max_length=16, description="the hidden widths of a new head, in place of the backbone's dense layers"
     )
     freeze_trunk: bool = Field(False, description="train only a new head")
+    freeze_stride: int = Field(0, ge=0, le=16, description="freeze the first layers, down to 1/N of the input's side")
     feature_cache: str | None = Field(
         None, description="keep a frozen trunk's features of five fixed crops in this folder, and train from those"
     )
@@ -86,7 +87,9 @@ class TrainSettings(DataSettings):
     lr_decay: float = Field(0.5, gt=0, le=1, description="what the learning rate is multiplied by at each decay")
     lr_decay_epochs: int = Field(6, ge=1, description="epochs between decays; under `plateau`, epochs with no gain")
     lr_decays: int = Field(3, ge=0, description="under `plateau`: how many decays come before stopping early may")
-    warmup_steps: int | None = Field(None, ge=0, description="steps to climb to the rate (default: 0; a VGG: 200)")
+    warmup_steps: int | None = Field(
+        None, ge=0, description="steps to climb to the rate (default: 0; a VGG: 200; cosine: 15%%)"
+    )
     clip_norm: float | None = Field(None, gt=0, description="scale each step's gradient down to this length")
     weight_decay: float = Field(5e-5, ge=0, description="an L2 penalty; decoupled under adamw")
     label_smoothing: float = Field(

@@ -14,7 +14,7 @@ def default_device() -> torch.device:
 
 
 def device_name(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU cores"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU core(s)"
 
 
 def precision_for(wanted: str, model: nn.Module, device: torch.device) -> str:

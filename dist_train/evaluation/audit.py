@@ -12,6 +12,7 @@ from dist_train.evaluation.outcomes import Column, Outcomes, partition
 from shards.errors import InputError
 
 MAX_LABELS, MAX_GROUPS = 4, 2_000
+LEAST_COMMON = 0.8  # of the images
 JOIN = " × "
 
 
@@ -58,7 +59,7 @@ def _breakdown(outcomes: Outcomes, labels: Sequence[str]) -> dict[str, Any]:
     columns = {name: outcomes.groups[name] for name in labels}
     members = partition(group_codes(columns))
     unknown = len(members.pop(-1, ()))
-    mix = np.bincount(outcomes.truth) / len(outcomes.truth)
+    mix = _class_mix(outcomes.truth, list(members.values()))
     groups = {
         JOIN.join(names[codes[rows[0]]] for names, codes in columns.values()): {
             **measures(outcomes, rows),
@@ -69,14 +70,26 @@ def _breakdown(outcomes: Outcomes, labels: Sequence[str]) -> dict[str, Any]:
     return {
         "groups": groups,
         "unknown": unknown,
+        "class_mix": {outcomes.classes[code]: share for code, share in enumerate(mix.tolist()) if share},
+        "classes_left_out": [outcomes.classes[code] for code in np.unique(outcomes.truth) if not mix[code]],
         "worst_gap": _worst_gap(groups, "accuracy"),
         "worst_standardised_gap": _worst_gap(groups, "standardised_accuracy"),
     }
 
 
+def _class_mix(truth: NDArray[np.integer[Any]], groups: list[NDArray[np.intp]]) -> NDArray[np.float64]:
+    """That of all scored images, less any rare classes that some group lacks, so that every group can be compared."""
+    mix = common = np.bincount(truth) / len(truth)
+    for rows in groups:
+        common = common * (np.bincount(truth[rows], minlength=len(mix)) > 0)
+    return common / common.sum() if common.sum() >= LEAST_COMMON else mix
+
+
 def _standardised(outcomes: Outcomes, rows: NDArray[np.intp], mix: NDArray[np.float64]) -> dict[str, Any]:
-    """The accuracy that a group would have with the class mix of all scored images; None if it lacks a class."""
-    truth, right, used = outcomes.truth[rows], outcomes.right[rows], mix > 0
+    """The accuracy that a group would have with that mix of classes; None if it lacks one of them."""
+    used = mix > 0
+    rows = rows[used[outcomes.truth[rows]]]
+    truth, right = outcomes.truth[rows], outcomes.right[rows]
     sizes, hits = (np.bincount(truth, weights, len(mix))[used] for weights in (None, right))
     if not sizes.all():
         return {"standardised_accuracy": None, "standardised_accuracy_interval": None}

@@ -58,6 +58,11 @@ def gaps(breakdown: Scores) -> Iterator[str]:
         if gap := breakdown[key]:
             points, low, high = (100 * each for each in (gap["gap"], *gap["interval"]))
             yield f"{title}: {points:.1f} points ({low:.1f} to {high:.1f}), {gap['worst']} below {gap['best']}."
+    if left_out := breakdown["classes_left_out"]:
+        yield f"That mix leaves out {', '.join(left_out[:8])}, which some groups lack."
+    lacking = sum(group["standardised_accuracy"] is None for group in breakdown["groups"].values())
+    if lacking and breakdown["worst_standardised_gap"]:
+        yield f"It is not known for {lacking:,} of the groups, which lack a class."
     if breakdown["unknown"]:
         yield f"{breakdown['unknown']:,} images are in none of these groups, for lack of a label."
 

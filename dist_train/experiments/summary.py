@@ -69,7 +69,13 @@ def _study(folder: Folder, plan: Plan, key: str, timings: dict[str, float], devi
     files.write_text(folder.path / "tables" / f"{key}.tex", tables.latex(shown, len(table.axes)) + "\n")
     write_csv(folder.path / "tables" / f"{key}.csv", header, numbers)
     labels, panels = table.panels()
-    figure = figures.estimates(labels, panels, percent=[name for name in panels if name != TIME]) if panels else None
+    figure = (
+        figures.estimates(
+            ", ".join(shown[0][: len(table.axes)]), labels, panels, percent=[name for name in panels if name != TIME]
+        )
+        if panels
+        else None
+    )
     for kind in ("pdf", "png"):
         (path := folder.path / "figures" / f"{key}.{kind}").unlink(missing_ok=True)
         if figure:

@@ -1,11 +1,14 @@
 """A backbone with its normalisation as the first layer, so that pixels stay uint8 until they are on the device."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import ExitStack
+from itertools import takewhile
+from typing import Any, Self
 
 import torch
 from timm.layers import convert_sync_batchnorm
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 PREDICTION_VIEWS = 3
 
@@ -40,21 +43,44 @@ class Classifier(nn.Module):
 
     def views(self, images: torch.Tensor, count: int = PREDICTION_VIEWS) -> list[torch.Tensor]:
         """The crops of `corners`, or the images themselves if the model takes them whole."""
-        side = self.crop
-        if not side:
+        if not (side := self.crop):
             return [images]
-        return [
-            images[..., top : top + side, left : left + side] for top, left in corners(images.shape[-1], side)[:count]
-        ]
+        return [images[..., y : y + side, x : x + side] for y, x in corners(images.shape[-1], side)[:count]]
 
     def probabilities(self, inputs: torch.Tensor) -> torch.Tensor:
         """The mean softmax over the views of images. Cached features come as N × views × width."""
         views = self.views(inputs) if inputs.ndim == 4 else inputs.unbind(1)
         return torch.stack([self(view).float().softmax(dim=1) for view in views]).mean(dim=0)
 
+    @torch.no_grad()
+    def freeze_early_layers(self, size: int, stride: int) -> None:
+        """Those whose output is at least 1/`stride` of the input's side. They are few, but cost most to train."""
+        sides: dict[nn.Module, int] = {}
+
+        def note(layer: nn.Module, _: Any, output: Any) -> None:
+            sides.setdefault(layer, output.shape[2] if getattr(output, "ndim", 0) == 4 else 0)
+
+        with ExitStack() as hooks:
+            for layer in self.modules():
+                if list(layer.parameters(recurse=False)):
+                    hooks.enter_context(layer.register_forward_hook(note))
+            self.eval()(torch.zeros(1, 3, size, size))
+        early = list(takewhile(lambda layer: sides[layer] == 1 or sides[layer] * stride >= size - stride, sides))
+        for layer in early:
+            layer.requires_grad_(False)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self.modules():
+            if isinstance(layer, _BatchNorm) and layer.affine and not layer.weight.requires_grad:
+                layer.eval()  # Its statistics are frozen with it.
+        return self
+
     def synchronise_batchnorm(self) -> None:
         """timm's conversion keeps the activations that it fuses into BatchNorm layers, which torch's would drop."""
         self.network = convert_sync_batchnorm(self.network)
+        self.train(self.training)
 
     def on(self, device: torch.device) -> "Classifier":
         """Move to `device`, in the channels-last order that both cuDNN and oneDNN are fastest in."""

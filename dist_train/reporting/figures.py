@@ -62,7 +62,10 @@ def curves(lines: Sequence[Mapping[str, Any]]) -> str | None:
 
 
 def estimates(
-    labels: Sequence[str], panels: Mapping[str, Mapping[str, Sequence[Estimate | None]]], percent: Sequence[str]
+    heading: str,
+    labels: Sequence[str],
+    panels: Mapping[str, Mapping[str, Sequence[Estimate | None]]],
+    percent: Sequence[str],
 ) -> Figure:
     """A row for each label, a panel for each measure, and a dot with its interval for each series of that."""
     tall = 0.3 + 0.05 * max(map(len, panels.values()))
@@ -84,10 +87,12 @@ def estimates(
             axes.axhspan(line - 0.5, line + 0.5, color="black", alpha=0.04, linewidth=0)
         if title in percent:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
+            axes.set_xlim(np.clip(axes.get_xlim(), -0.02, 1.02))
         else:
             axes.set_xlim(left=0)
         if len(series) > 1:
             figure.legend(marks, list(series), loc="outside lower center", ncols=4, frameon=False)
     row[0].set_yticks(range(len(labels)), labels)
+    row[0].set_ylabel(heading, color="#5b6675")
     row[0].set_ylim(len(labels) - 0.5, -0.5)
     return figure

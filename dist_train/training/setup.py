@@ -1,13 +1,16 @@
 """Everything that a run needs before its first step, with all checks made before anything is written."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from dist_train.config import CARVING, TrainSettings
+from dist_train.data.index import FaceIndex, Rows
 from dist_train.data.loader import FaceLoader
 from dist_train.data.randomness import seed_for
 from dist_train.evaluation.evaluate import groups_of
@@ -23,6 +26,7 @@ from shards.errors import InputError
 from shards.info import aligned
 from shards.progress import log
 
+COSINE_WARMUP = 0.15  # of the run
 SMALL_LABEL = 12  # classes
 
 
@@ -62,13 +66,16 @@ def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> 
         raise InputError("--schedule plateau watches validation, and no rows can be spared for it. Use `step`.")
     warmup = 0 if settings.freeze_trunk else backbones.WARMUP_STEPS.get(settings.backbone, 0)
     factor = stretch(loader.sampler, settings.batch_size)
+    epochs = settings.epochs * (1 if "epochs" in flags else factor)
+    if settings.schedule == "cosine":
+        warmup = round(COSINE_WARMUP * min(epochs * len(loader), settings.max_steps or math.inf))
     filled = {
         "label": loader.index.label,
         "by": _audited(settings, loader),
         "train_splits": loader.splits.train_splits,
         "test_split": loader.splits.test_split,
         "warmup_steps": warmup if settings.warmup_steps is None else settings.warmup_steps,
-        "epochs": settings.epochs * (1 if "epochs" in flags else factor),
+        "epochs": epochs,
     }
     settings = settings.model_copy(update=filled)
     return Job(settings, loader, Schedule(settings, len(loader), factor))
@@ -78,13 +85,23 @@ def _audited(settings: TrainSettings, loader: FaceLoader) -> list[str]:
     """The labels that the test score is broken down by. A mistake in them must not wait for the end of the run."""
     index, splits = loader.index, loader.splits
     if settings.by is None:
-        labels = index.data.manifest.labels
-        sizes = {name: len(about.classes) for name, about in labels.items() if name != index.label}
-        return [name for name in sorted(sizes, key=sizes.__getitem__) if 2 <= sizes[name] <= SMALL_LABEL][:3]
+        small = [name for name, about in index.data.manifest.labels.items() if 2 <= len(about.classes) <= SMALL_LABEL]
+        rows, chosen = splits.rows(splits.test_split) if splits.test_split else splits.holdout, [index.label]
+        codes = {name: FaceIndex(index.data, name).codes[rows] for name in {index.label, *small}}
+        for name in small:
+            if not any(_nested(codes[name], codes[other]) for other in chosen):
+                chosen.append(name)
+        return chosen[1:4]
     by = [name for name in settings.by if name != "none"]
     if by and splits.test_split:
         groups_of(index.data, by, splits.rows(splits.test_split))
     return by
+
+
+def _nested(one: Rows, other: Rows) -> bool:
+    """Whether one label is the other, or only cuts it finer, as FairFace's races do its ethnicities."""
+    pairs = len(np.unique(one.astype(np.int32) << 16 | (other + 1)))
+    return pairs == max(len(np.unique(one)), len(np.unique(other)))
 
 
 def outline(job: Job) -> Iterator[str]:
@@ -119,6 +136,8 @@ def make_model(job: Job, ranks: Ranks, *, load_weights: bool) -> Classifier:
     classes = len(job.loader.classes)
     model = backbones.create(name, classes, settings.image_size, settings.dropout, weights, settings.head_widths)
     model.crop = settings.image_size if job.loader.uncropped_size > settings.image_size else None
+    if settings.freeze_stride:
+        model.freeze_early_layers(settings.image_size, settings.freeze_stride)
     if settings.freeze_trunk:
         model.network.freeze_trunk()
     has_batchnorm = any(isinstance(layer, _BatchNorm) and layer.training for layer in model.modules())
@@ -142,7 +161,11 @@ def describe_model(job: Job, model: Classifier) -> About:
         classes=index.classes,
         ordinal=index.ordinal,
         preprocessing=Preprocessing(
-            framing=framing, image_size=job.loader.uncropped_size, crop_size=model.crop, mean=mean, std=std
+            framing=framing,
+            image_size=job.loader.uncropped_size,
+            crop_size=model.crop,
+            mean=mean,
+            std=std,
         ),
         data=TrainingData(
             fingerprint=job.fingerprint,

@@ -53,7 +53,7 @@ def speed_up(engine: Engine, source: Source, step: int, total_steps: int) -> lis
             continue
         try:
             _use(engine, [*kept, name], first)
-            fault, now = trial.fault(plain, trial.step()), trial.seconds()
+            fault, now = trial.fault(plain, trial.step(), compiled=name == COMPILE), trial.seconds()
         except Exception as error:  # Compilers and drivers have errors of every kind.
             if ranks.count > 1:
                 raise

@@ -11,9 +11,10 @@ from dist_train.data.feed import Batch
 from dist_train.models.tensors import Tensors, snapshot
 from dist_train.training.engine import Engine
 
-# Other kernels round otherwise, and Adam's first step is only the gradient's sign, so these are wide. A step that
-# reads stale inputs, skips a part or misses the learning rate is far outside them.
-LOSS_WITHIN, LENGTH_WITHIN, LEAST_COSINE = 0.03, 0.3, 0.3
+# Sums in another order round otherwise, and Adam's first step is only the gradient's sign, so these are wide. A step
+# that reads stale inputs, skips a part or misses the learning rate is still outside them.
+LOSS_WITHIN, LENGTH_WITHIN, LEAST_COSINE = 0.03, 0.3, 0.8
+LEAST_COSINE_IF_FUSED = 0.3  # Compiled bf16 kernels skip roundings, which alone can bring a MobileNet down to 0.6.
 TIMED_STEPS = 5
 
 
@@ -58,10 +59,11 @@ class Trial:
         torch.stack([self._engine.step(self._batch, 0, 0.0) for _ in range(TIMED_STEPS)]).cpu()
         return (time.perf_counter() - start) / TIMED_STEPS
 
-    def fault(self, plain: Outcome, other: Outcome) -> str | None:
+    def fault(self, plain: Outcome, other: Outcome, *, compiled: bool = False) -> str | None:
         """How `other` differs from `plain` by more than rounding explains."""
         if not abs(other.loss - plain.loss) <= LOSS_WITHIN * max(plain.loss, 0.3):
             return f"its loss was {other.loss:.4g}, and the plain step's {plain.loss:.4g}"
+        cosine = LEAST_COSINE_IF_FUSED if compiled and self._engine.precision != "fp32" else LEAST_COSINE
         sums = defaultdict[str, torch.Tensor](lambda: torch.zeros(3, dtype=torch.float64))
         for name, value in plain.after.items():
             if value.is_floating_point():
@@ -69,6 +71,6 @@ class Trial:
                 sums[name.partition("/")[0]] += torch.stack([(a * a).sum(), (b * b).sum(), (a * b).sum()])
         for kind, (aa, bb, ab) in ((kind, values.tolist()) for kind, values in sums.items()):
             a_length, b_length = math.sqrt(aa), math.sqrt(bb)
-            if not (abs(b_length - a_length) <= LENGTH_WITHIN * a_length and ab >= LEAST_COSINE * a_length * b_length):
+            if not (abs(b_length - a_length) <= LENGTH_WITHIN * a_length and ab >= cosine * a_length * b_length):
                 return f"it changed the {kind} otherwise than the plain step did"
         return None

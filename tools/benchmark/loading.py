@@ -19,7 +19,7 @@ PEERS = {
 SAMPLES = 100_000
 
 
-def _set_cache(folder: Path, warm: bool) -> None:
+def set_cache(folder: Path, warm: bool) -> None:
     os.sync()
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb") as file:
@@ -65,7 +65,7 @@ def _rates(
         return len(batch[0])
 
     for warm in caches:
-        _set_cache(folder, warm)
+        set_cache(folder, warm)
         wait = torch.cuda.synchronize if device == "cuda" else int
         rates.append(steady_rate(map(counted, batches()), seconds, skip=4, wait=wait, most=SAMPLES))
     return rates

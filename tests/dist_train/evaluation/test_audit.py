@@ -165,3 +165,10 @@ def test_a_run_is_paired_with_an_outside_file_by_source(run, tmp_path):
     rows = [[row["source"], row["label"], row["label"]] for row in csv_rows(run / "test/predictions.csv")]
     found = json.loads(cli("compare", run, table(tmp_path / "p.csv", ["file", "label", "predicted"], rows), "--json"))
     assert (found["n"], found["identities"], found["accuracy"]["second"]) == (36, 6, 1)
+
+
+def test_a_rare_class_that_one_group_lacks_does_not_keep_that_group_out_of_the_standardised_gap(tmp_path):
+    rows = [["x", "a", "a"], ["x", "b", "b"], ["y", "a", "a"], ["y", "b", "a"]] * 3 + [["x", "c", "c"]]
+    audit = score(table(tmp_path / "p.csv", ["g", "label", "predicted"], rows), "--by", "g")["by"]["g"]
+    assert (audit["class_mix"], audit["classes_left_out"]) == ({"a": 0.5, "b": 0.5}, ["c"])
+    assert audit["worst_standardised_gap"]["gap"] == 0.5

@@ -134,3 +134,18 @@ def test_a_run_trains_resumes_and_is_used_on_a_gpu(train, drawn, tmp_path, preci
     assert "360 ok" in cli(
         "predict", tmp_path / "run", drawn, "--boxes", drawn / "labels.csv", "--out", tmp_path / "p.csv"
     )
+
+
+def test_the_fast_recipe_freezes_the_first_layers_and_its_length_is_fixed(train, tmp_path):
+    flags = ["--recipe", "fast", "--backbone", "timm/test_resnet", "--log-steps", 1]
+    train(*flags, "--max-steps", 20)
+    rates = [line["lr"] for line in metric_lines(tmp_path / "run") if "lr" in line]
+    assert (
+        rates[:4] == pytest.approx([1e-3, 2e-3, 3e-3, 3e-3])
+        and rates[3:] == sorted(rates[3:])[::-1]
+        and rates[-1] < 1e-4
+    )
+    weights = load_file(tmp_path / "run/model/model.safetensors")
+    counted = {name.partition(".")[0] for name, value in weights.items() if "num_batches" in name and value}
+    assert counted == {"layer2", "layer3", "layer4"}
+    assert "a cosine schedule depends" in train(*flags, "--max-steps", 30, status=2)
