@@ -41,11 +41,9 @@ def _launch(bench: Bench, small: bool, *, engines: list[str]) -> None:
     print(facetrain("doctor", "--data", bench.crops()) if "ddp" in engines else "", end="")
     for engine in engines[: 1 if small else None]:
         with tempfile.TemporaryDirectory(dir=bench.work) as out:
-            ranks = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={gpus or 2}"]
-            flags = ["--data", str(bench.crops()), "--out", out, "--engine", engine, "--val-fraction", "0.01", *TINY]
-            subprocess.run(
-                [*ranks, "-m", "dist_train.main", *flags, *["--compress-gradients"] * (engine == "ddp" and gpus > 1)],
-                check=True,
+            flags = ["--data", bench.crops(), "--out", out, "--engine", engine, "--val-fraction", 0.01, *TINY]
+            print(
+                facetrain("train", *flags, *["--compress-gradients"] * (engine == "ddp" and gpus > 1), ranks=gpus or 2)
             )
 
 

@@ -31,6 +31,10 @@ class _OpenShard:
             raise InputError(f"The shard {path} is missing. Restore it, or build the set again.") from None
         weakref.finalize(self, os.close, self._descriptor)
 
+    def ask_for(self, offset: int, size: int) -> None:
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+
     def read(self, offset: int, size: int, checksum: int) -> bytes | None:
         content = os.pread(self._descriptor, size, offset)
         return content if xxhash.xxh3_64_intdigest(content) == checksum else None
@@ -45,6 +49,8 @@ class LocalStore:
         return str(self._paths[shard])
 
     def read(self, samples: Sequence[Sample]) -> list[bytes | None]:
+        for shard, offset, size, _ in samples:  # So that a cold disk works on the whole batch at once.
+            self._open(shard).ask_for(offset, size)
         return [self._open(shard).read(offset, size, checksum) for shard, offset, size, checksum in samples]
 
     def expect(self, forecast: Forecast) -> None:

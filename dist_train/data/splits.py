@@ -74,6 +74,7 @@ class Splits:
         rest = part == TRAIN
         part[rest] = VALIDATION * carve(groups[rest], codes[rest], val_fraction, "validation", counts[rest])
 
+        pa.default_memory_pool().release_unused()  # Arrow would keep a hundred megabytes, for nothing.
         # A second pass deals the rows out. It keeps no other array as long as the index, so memory stays small.
         train, holdout, test = dealt = [np.empty(counts[part == each].sum(), np.int32) for each in range(3)]
         held, held_parts, filled = pa.array(groups[part != TRAIN]), np.append(part[part != TRAIN], TRAIN), [0, 0, 0]
@@ -84,6 +85,7 @@ class Splits:
                 own = rows[parts == each]
                 target[filled[each] : filled[each] + len(own)] = own
                 filled[each] += len(own)
+        pa.default_memory_pool().release_unused()
         return train, holdout, test
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from dist_train.config import FREE_ON_RESUME, TrainSettings
+from dist_train.config import FREE_ON_RESUME, LENGTH, TrainSettings
 from dist_train.models.store import MODEL, SEEN
 from dist_train.reporting.report import run_content
 from dist_train.training.checkpoints import Checkpoints
@@ -67,14 +67,11 @@ class Run:
             found.append(f"--data holds other shards than {config['settings']['data']} did")
         if bool(config["settings"]["feature_cache"]) != bool(now["feature_cache"]):
             found += differences(config["settings"], {"feature_cache": now["feature_cache"]})
-        if not found and (change := schedule.total_steps - config["total_steps"]):
-            length = " and ".join(
-                differences(config["settings"], {name: now[name] for name in ("epochs", "max_steps")})
-            )
-            if now["schedule"] == "cosine":
-                found.append(f"{length}, and a cosine schedule depends on the run's length")
-            elif change < 0:
-                found.append(f"{length}, and a run can be lengthened but not shortened")
+        length = " and ".join(differences(config["settings"], {name: now[name] for name in sorted(LENGTH)}))
+        if length and now["schedule"] == "cosine" and schedule.total_steps != config["total_steps"]:
+            found.append(f"{length}, and a cosine schedule depends on the run's length")
+        elif not found and schedule.total_steps < config["total_steps"]:
+            found.append(f"{length}, and a run can be lengthened but not shortened")
         if found:
             raise InputError(
                 f"{self.folder} is another run: {'; '.join(found)}. Repeat its settings, or use another --out."

@@ -13,5 +13,5 @@ lr: 0.003
 schedule: cosine
 weight_decay: 0.2
 label_smoothing: 0.1
-epochs: 4
+epochs: 5
 patience: 0

@@ -1,4 +1,4 @@
-"""Measure one table of docs/performance.md.
+"""Measure one table of docs/performance.md or docs/scaling.md.
 
 python -m tools.benchmark PART --data ../shared/data --work /tmp/benchmark [--write]
 """
@@ -13,16 +13,18 @@ from functools import partial
 from pathlib import Path
 
 from shards.workers import cores
-from tools.benchmark import building, commands, index, loading, recipes, training
+from tools.benchmark import building, commands, index, loading, recipes, scaling, training
 from tools.benchmark.common import Bench, gpu_name, markdown
 
-PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+DOCS = Path(__file__).parents[2] / "docs"
 PARTS = {
     "loader": (loading.loader, "webdataset litdata mosaicml-streaming spdl ffcv nvidia-dali-cuda120"),
     "training": (training.training, "torchvision timm accelerate webdataset"),
     "recipes": (recipes.recipes, "timm"),
     "index": (index.index, "pyarrow numpy"),
     "commands": (commands.commands, "timm onnxruntime"),
+    "scaling": (scaling.model, None),
+    "scaling-check": (scaling.check, "timm"),
     "builder": (building.builder, "webdataset opencv-python-headless onnxruntime"),
     "packer": (partial(building.builder, only="none"), "webdataset litdata opencv-python-headless"),
     "scale": (building.scale, "pyarrow"),
@@ -51,18 +53,20 @@ def main() -> None:
     add("--repeats", type=int, default=3, help="runs of a whole command, whose median counts")
     add("--seconds", type=float, default=12, help="the longest that a steady rate is watched for")
     add("--only", default="", help="only the cases whose names match this regular expression")
-    add("--write", action="store_true", help="replace the part's table in docs/performance.md")
+    add("--write", action="store_true", help="replace the part's table in docs/")
     given = parser.parse_args()
     os.environ.setdefault("FACETRAIN_WEIGHTS", str(given.data / "weights"))
     given.work.mkdir(parents=True, exist_ok=True)
     measure, packages = PARTS[given.part]
     rows = measure(Bench(given.work, given.data, given.repeats, given.seconds, given.only))
-    text = f"{markdown(rows)}\n\n{machine(packages)}\n"
-    print(text.rpartition("|")[2].strip())
+    hardware = f"\n{machine(packages)}\n" if packages else ""
+    text = f"{markdown(rows)}\n{hardware}"
+    print(hardware)
     (given.work / f"{given.part}.md").write_text(text)
     if given.write:
         place = re.compile(f"(?<=<!-- {given.part} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        PAGE.write_text(place.sub(lambda _: text, PAGE.read_text(), count=1))
+        for page in DOCS.glob("*.md"):
+            page.write_text(place.sub(lambda _: text, page.read_text()))
 
 
 if __name__ == "__main__":

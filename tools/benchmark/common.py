@@ -71,8 +71,12 @@ class Bench:
         return self.work / "fairface"
 
 
-def facetrain(*arguments: object) -> str:
-    done = subprocess.run([*FACETRAIN, *map(str, arguments)], capture_output=True, text=True)
+def facetrain(*arguments: object, ranks: int = 0) -> str:
+    """With `ranks`, under a launcher."""
+    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] * bool(ranks)
+    done = subprocess.run(
+        [sys.executable, *launcher, *FACETRAIN[1:], *map(str, arguments)], capture_output=True, text=True
+    )
     if done.returncode:
         raise RuntimeError(done.stderr[-3000:])
     return done.stdout + done.stderr

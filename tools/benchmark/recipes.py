@@ -13,7 +13,7 @@ import yaml
 from shards.workers import CORES, cores
 from tools.benchmark.common import Bench, Rows, facetrain
 
-CONTENDERS = ["vmer", "fast", "fast --epochs 12"]
+CONTENDERS = ["vmer", "fast"]
 
 
 def _train(data: Path, out: Path, flags: list[object]) -> list[float]:
@@ -52,11 +52,11 @@ def recipes(bench: Bench) -> Rows:
     )
     data, count, pending = bench.fairface(), cores(), {}
     os.environ.update({CORES: "1", "OMP_NUM_THREADS": "1"})
-    cases = [("ethnicity", name, bench.repeats) for name in CONTENDERS]
-    cases += [(label, name, 1) for label in ("age_group", "gender") for name in CONTENDERS[:2]]
+    seeds_of = {"ethnicity": bench.repeats, "age_group": 1, "gender": 1}
+    cases = [(label, name, seeds) for label, seeds in seeds_of.items() for name in CONTENDERS]
     with ThreadPoolExecutor(count) as pool:
         for label, name, seeds in (case for case in cases if bench.wants(*case[:2])):
-            flags = ["--label", label, "--recipe", *name.split(), "--seed"]
+            flags = ["--label", label, "--recipe", name, "--seed"]
             pending[label, name] = [
                 pool.submit(_train, data, bench.work / "recipes" / f"{label} {name} {seed}", [*flags, seed])
                 for seed in range(seeds)

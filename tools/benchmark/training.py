@@ -29,7 +29,7 @@ def _peer(seconds: float, *how: Any) -> float:
     return _timed(steps(*how), seconds)
 
 
-def _ceiling(seconds: float, flags: dict[str, Any]) -> tuple[float, list[str]]:
+def ceiling(seconds: float, flags: dict[str, Any]) -> tuple[float, list[str]]:
     """The rate of our step on one batch that is already on the device, and the speed-ups that a long run would use."""
     from dist_train import config
     from dist_train.ranks import Ranks
@@ -48,12 +48,12 @@ def _ceiling(seconds: float, flags: dict[str, Any]) -> tuple[float, list[str]]:
     ), used
 
 
-def _ours(flags: dict[str, Any], steps: int, used: list[str]) -> tuple[float, float]:
+def logged_rate(flags: dict[str, Any], steps: int, used: list[str], ranks: int = 0) -> tuple[float, float]:
     """Images a second and data wait, from the last two thirds of a real run's log."""
     flags = flags | {"max_steps": 3 * steps, "log_steps": steps, "epochs": 10**6}
     flags |= {name: "on" if name in used else "off" for name in ("compile", "cuda_graph")}
     shutil.rmtree(flags["out"], ignore_errors=True)
-    facetrain("train", *(f"--{name.replace('_', '-')}={value}" for name, value in flags.items()))
+    facetrain("train", *(f"--{name.replace('_', '-')}={value}" for name, value in flags.items()), ranks=ranks)
     lines = [json.loads(line) for line in Path(flags["out"], "metrics.jsonl").read_text().splitlines()]
     shutil.rmtree(flags["out"])
     seconds = [
@@ -82,10 +82,10 @@ def training(bench: Bench, cases: Sequence[tuple[str, int, int]] = PAPER, *, com
     for backbone, size, batch_size in (case for case in cases if bench.wants(*case)):
         flags = {"data": str(crops), "out": str(bench.work / "run"), "backbone": backbone, "image_size": size}
         flags |= {"batch_size": batch_size, "weights": "none", "val_fraction": 0, "lr": 1e-5}
-        ceiling, used = isolated(_ceiling, bench.seconds, flags | ({} if compiling else {"compile": "off"}))
-        ours, wait = _ours(flags, max(2, round(ceiling * bench.seconds / 2 / batch_size)), used)
+        most, used = isolated(ceiling, bench.seconds, flags | ({} if compiling else {"compile": "off"}))
+        ours, wait = logged_rate(flags, max(2, round(most * bench.seconds / 2 / batch_size)), used)
 
-        print(f"  ours {used}: {ours:,.1f} images/s, ceiling {ceiling:,.1f}", file=sys.stderr, flush=True)
+        print(f"  ours {used}: {ours:,.1f} images/s, ceiling {most:,.1f}", file=sys.stderr, flush=True)
 
         def peer(*options: str, case: tuple[str, int, int] = (backbone, size, batch_size)) -> float:
             rate = isolated(_peer, bench.seconds, crops, *case, set(options))
@@ -95,7 +95,7 @@ def training(bench: Bench, cases: Sequence[tuple[str, int, int]] = PAPER, *, com
         plain, tuned = peer(), {("tuned", "bf16"): peer("tuned", "bf16")}
         if not on_gpu and backbone == "mobilenet_v2":  # A CPU may be faster at it in fp32.
             tuned["tuned",] = peer("tuned")
-        if compiling:
+        if compiling and (on_gpu or size < 224):  # On a CPU, the smaller size has shown whether it helps.
             options = (*max(tuned, key=tuned.__getitem__), "compile")
             tuned[options] = peer(*options)
         best = max(tuned, key=tuned.__getitem__)
@@ -110,7 +110,7 @@ def training(bench: Bench, cases: Sequence[tuple[str, int, int]] = PAPER, *, com
             batch_size,
             next(shown),
             f"{wait:.1%}",
-            f"{ours / ceiling:.0%}",
+            f"{ours / most:.0%}",
             plain,
             next(shown),
             *(f"{x:.2f}" for x in ratios[-1]),

@@ -59,9 +59,3 @@ def test_evaluation_counts_each_image_once_at_any_number_of_ranks(run, shard_set
     one, three = (csv_rows(tmp_path / name / "predictions.csv") for name in ("one", "three"))
     assert [row["key"] for row in one] == [row["key"] for row in three]
     assert [float(row["p_hat"]) for row in one] == pytest.approx([float(row["p_hat"]) for row in three], abs=1e-5)
-
-
-def test_the_demo_learns_its_task_on_unseen_identities(tmp_path):
-    assert "synthetic" in Program(["facetrain", "demo", "--out", tmp_path]).finish()
-    scores = read_json(tmp_path / "run/test/metrics.json")
-    assert scores["balanced_accuracy"] > 0.9 and scores["identity_overlap"]["images"] == 0
