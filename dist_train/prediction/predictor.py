@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ from shards.workers import cores, in_order
 
 OK = "ok"
 COLUMNS = ["source", "status", *"xywh", "predicted"]
-BATCH = 64
+BATCH, SHARE = 64, 4  # photos for the model at a time, and for a thread
 
 
 class Prediction(NamedTuple):
@@ -42,6 +42,9 @@ class Prediction(NamedTuple):
     box: crop.Box | None = None  # x, y, w and h in the upright photo; None if the image was taken whole.
     predicted: str | None = None
     probabilities: dict[str, float] = {}
+
+
+Cropped = tuple[Prediction, torch.Tensor | None]  # With the model's input, 3×H×W, if there is a face.
 
 
 class Predictor:
@@ -83,32 +86,44 @@ class Predictor:
         several = isinstance(sources, Iterable) and not isinstance(sources, str | bytes)
         return [face for face, _ in self.with_crops(sources if several else [sources])]  # type: ignore[arg-type, list-item]
 
-    def with_crops(self, sources: Iterable[Source]) -> Iterator[tuple[Prediction, torch.Tensor | None]]:
+    def with_crops(self, sources: Iterable[Source]) -> Iterator[Cropped]:
         return self.stream(inputs(sources))
 
-    def stream(self, photos: Iterator[Input]) -> Iterator[tuple[Prediction, torch.Tensor | None]]:
-        with ThreadPoolExecutor(cores(), "facetrain-predict") as pool:
-            cropped = in_order(pool, self._crop, photos, 2 * cores() + 16)
-            while faces := list(islice(cropped, BATCH)):
-                decoded = [image for _, image in faces if image is not None]
-                lines = iter(self._probabilities(torch.cat(decoded)) if decoded else [])
-                for face, image in faces:
-                    if image is None:
-                        yield face, None
-                        continue
-                    chances = dict(zip(self.classes, next(lines), strict=True))
-                    face = face._replace(predicted=max(chances, key=chances.__getitem__), probabilities=chances)
-                    yield face, image[0].permute(2, 0, 1)
+    def stream(self, photos: Iterator[Input]) -> Iterator[Cropped]:
+        # On a CPU, cropping while the model runs would only stall the model's threads, so they take turns.
+        ahead = 2 if self.classifier.mean.is_cuda else 0
+        batches = iter(lambda: list(islice(photos, BATCH)), [])
+        with ThreadPoolExecutor(cores()) as pool, ThreadPoolExecutor(1) as dealer:
 
-    def _crop(self, photo: Input) -> tuple[Prediction, torch.Tensor | None]:
-        if photo.fault:
-            return Prediction(photo.name, photo.fault), None
-        try:
-            box, side, jpeg = face_of(read_photo(photo.content), self._build, photo.box)
-        except Rejected as reason:
-            return Prediction(photo.name, str(reason)), None
-        plain = plan(AUGMENTATIONS["none"], draw(0, 0, 1), np.array([side], np.int32), self._size, self._zoom)
-        return Prediction(photo.name, OK, box), self._decoder.decode([jpeg], plain)
+            def cropped(batch: list[Input]) -> list[Cropped]:
+                shares = (batch[start : start + SHARE] for start in range(0, len(batch), SHARE))
+                return list(chain.from_iterable(pool.map(self._crop, shares)))
+
+            for faces in in_order(dealer, cropped, batches, ahead):
+                images = [image.permute(1, 2, 0) for _, image in faces if image is not None]
+                lines = iter(self._probabilities(torch.stack(images)) if images else [])
+                for face, image in faces:
+                    if image is not None:
+                        chances = dict(zip(self.classes, next(lines), strict=True))
+                        face = face._replace(predicted=max(chances, key=chances.__getitem__), probabilities=chances)
+                    yield face, image
+
+    def _crop(self, photos: list[Input]) -> list[Cropped]:
+        faces, jpegs, sides = [], [], []
+        for photo in photos:
+            try:
+                if photo.fault:
+                    raise Rejected(photo.fault)
+                box, side, jpeg = face_of(read_photo(photo.content), self._build, photo.box)
+            except Rejected as reason:
+                faces.append(Prediction(photo.name, str(reason)))
+            else:
+                faces.append(Prediction(photo.name, OK, box))
+                jpegs.append(jpeg)
+                sides.append(side)
+        plain = plan(AUGMENTATIONS["none"], draw(0, 0, len(sides)), np.array(sides, np.int32), self._size, self._zoom)
+        images = iter(self._decoder.decode(jpegs, plain).permute(0, 3, 1, 2))
+        return [(face, next(images) if face.status == OK else None) for face in faces]
 
     @torch.no_grad()
     def _probabilities(self, images: torch.Tensor) -> list[list[float]]:
