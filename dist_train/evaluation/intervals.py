@@ -28,6 +28,8 @@ def mean_interval(
     Values are booleans, for an accuracy, or small whole numbers, for a difference or a signed error.
     """
     present, codes = np.unique(np.zeros(len(values), int) if classes is None else classes, return_inverse=True)
+    order = np.lexsort([np.bincount(codes, values), np.bincount(codes)])  # So that their listed order changes no draw.
+    present, codes = present[order], np.argsort(order)[codes]
     shares = np.ones(len(present)) if mix is None else mix[present]
     shares = shares / shares.sum()
     people = np.unique(identities, return_inverse=True)[1]

@@ -1,6 +1,7 @@
 """Reading a table of predictions, ours or anyone's. See docs/evaluation.md."""
 
 import re
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -43,6 +44,9 @@ class _Values:
     def column(self, *, dates: bool = True) -> Column:
         """With the names in their natural order, so that the order of the rows does not matter."""
         cleaned = [cell_value(re.sub(r"^'(?=[-=+@])", "", cell)) or "" for cell in self._cells]  # Our formula guard.
+        cleaned = [unicodedata.normalize("NFKC", name) for name in cleaned]
+        known = set(map(fold, cleaned))
+        cleaned = [name.rstrip(".") if fold(name.rstrip(".")) in known else name for name in cleaned]
         if dates and any(map(ages.span, cleaned)):
             cleaned = [name if ages.span(name) else undate(name, DATABLE) for name in cleaned]
         spelling = {fold(name): name for name in sorted(cleaned, reverse=True) if name}

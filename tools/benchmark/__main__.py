@@ -66,7 +66,7 @@ def main() -> None:
     if given.write:
         place = re.compile(f"(?<=<!-- {given.part} -->\n).*?(?=<!-- end -->)", re.DOTALL)
         for page in DOCS.glob("*.md"):
-            page.write_text(place.sub(lambda _: text, page.read_text()))
+            page.write_text(place.sub(lambda _: text, page.read_text(), count=1))
 
 
 if __name__ == "__main__":

@@ -91,6 +91,12 @@ def test_other_names_years_and_an_order_can_be_given(tmp_path):
     assert (found["one_off_accuracy"], found["signed_error"]) == (0.5, 0.5)
 
 
+def test_a_stray_full_stop_or_wide_letters_make_no_group_of_their_own(tmp_path):
+    rows = [[group, "a", "a"] for group in ("male", "male.", "ｍａｌｅ", "etc.")]
+    groups = score(table(tmp_path / "p.csv", ["g", "label", "predicted"], rows), "--by", "g")["by"]["g"]["groups"]
+    assert {name: about["n"] for name, about in groups.items()} == {"etc.": 1, "male": 3}
+
+
 def test_users_text_stays_text_in_the_page(tmp_path):
     name = "<script>alert(1)</script>"
     score(table(tmp_path / "p.csv", ["g", "label", "predicted"], [[name, name, name], ["x", "b", "b"]]), "--by", "g")
