@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from shards import files
 from shards.errors import InputError, unknown
+from shards.tables import fold
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -98,6 +99,7 @@ class ShardSet:
 
     def label(self, name: str | None) -> tuple[str, Label]:
         name = name or self.manifest.main_label
+        name = name if name in self.manifest.labels else fold(name)  # As a spreadsheet's header spelled it.
         if name not in self.manifest.labels:
             raise unknown(f"label in {self.name} called", name, self.manifest.labels)
         return name, self.manifest.labels[name]

@@ -22,15 +22,16 @@ def local_copy(name: str) -> Path | None:
     return path if path.is_file() else None
 
 
-def unreachable(name: str, url: str, error: Exception) -> NotFetched:
+def unreachable(model: str, name: str, url: str, error: Exception) -> NotFetched:
     return NotFetched(
-        f"Could not download {url} ({type(error).__name__}). On a machine with a network, run `facetrain fetch --out "
-        f"DIR` or save it as DIR/{name}. Then set FACETRAIN_WEIGHTS to DIR."
+        f"Could not download {url} ({type(error).__name__}). On a machine with a network, run `facetrain fetch "
+        f"{model} --out DIR` or save it as DIR/{name}. Then set FACETRAIN_WEIGHTS to DIR."
     )
 
 
 @dataclass(frozen=True)
 class Download:
+    model: str  # What `facetrain fetch` calls it.
     url: str
     sha256: str
 
@@ -51,4 +52,4 @@ class Download:
         try:
             return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", name, pooch.os_cache("facetrain")))
         except (OSError, ValueError) as error:
-            raise unreachable(name, self.url, error) from None
+            raise unreachable(self.model, name, self.url, error) from None

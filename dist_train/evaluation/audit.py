@@ -13,6 +13,7 @@ from shards.errors import InputError
 
 MAX_LABELS, MAX_GROUPS = 4, 2_000
 LEAST_COMMON = 0.8  # of the images
+LEAST_FOR_SIGNED_ERROR = 5  # identities; its interval has only their own spread to go by
 JOIN = " × "
 
 
@@ -25,6 +26,8 @@ def measures(outcomes: Outcomes, rows: NDArray[np.intp]) -> dict[str, Any]:
     found: dict[str, Any] = {"n": len(rows), "identities": len(np.unique(identities))}
     for name, values in columns.items():
         found |= {name: float(values.mean()), f"{name}_interval": mean_interval(values, identities)}
+    if "signed_error" in found and found["identities"] < LEAST_FOR_SIGNED_ERROR:
+        found["signed_error_interval"] = None
     return found
 
 

@@ -97,7 +97,7 @@ def _predictions(
 
 
 def groups_of(data: ShardSet, labels: Sequence[str], rows: Rows) -> dict[str, Column]:
-    indices = (FaceIndex(data, fold(name)) for name in labels)
+    indices = (FaceIndex(data, name) for name in labels)
     groups = {index.label: Column(index.classes, index.codes[rows]) for index in indices}
     if groups:
         group_codes(groups)  # Too many are refused before the model runs.

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ from dist_train import config
 from dist_train.evaluation.evaluate import evaluate
 from dist_train.evaluation.settings import EvaluateSettings
 from dist_train.experiments.definition import ExperimentSettings
-from dist_train.experiments.folder import PLAN, Folder
+from dist_train.experiments.folder import PLAN, Folder, Task
 from dist_train.experiments.planning import make_plan
 from dist_train.experiments.summary import summarise
+from dist_train.models import backbones
 from dist_train.ranks import Ranks
 from dist_train.training.run import LOCK
 from dist_train.training.train import train
@@ -27,6 +28,7 @@ from shards import files
 from shards.errors import Failure, InputError
 from shards.info import aligned
 from shards.progress import log
+from shards.weights import NotFetched
 from shards.workers import CORES, cores
 
 
@@ -37,6 +39,7 @@ def experiment(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]
     if not (folder.path / PLAN).is_file():
         files.require_empty(folder.path, "experiment", but=[LOCK, "tasks", "logs"])
     waiting = [name for name, task in plan.tasks.items() if not folder.is_finished(name, task)]
+    _warn_of_downloads(plan.tasks[name] for name in waiting)
     if settings.dry_run:
         rows = [
             [f"{study}: {', '.join(row.labels.values())}", row.run] for study, rows in plan.rows.items() for row in rows
@@ -54,6 +57,18 @@ def experiment(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]
         _run_here(folder, waiting, settings.parallel)
         if failures := summarise(folder).keys() & plan.tasks:
             raise Failure(f"{len(failures)} of {len(plan.tasks)} runs failed. The same command tries them again.")
+
+
+def _warn_of_downloads(tasks: Iterable[Task]) -> None:
+    """On nodes with no network, those runs would wait in the queue only to fail."""
+    runs, missing = (config.resolve(task.flags | {"out": ""}) for task in tasks), []
+    for name in sorted({run.backbone for run in runs if not run.weights}):
+        try:
+            backbones.pretrained_file(backbones.architecture(name), download=False)
+        except NotFetched:
+            missing.append(name)
+    if missing:
+        log.warning(f"Runs will download weights. If they have no network, first: facetrain fetch {' '.join(missing)}")
 
 
 def run_task(folder: Folder, name: str, ranks: Ranks) -> None:

@@ -75,7 +75,9 @@ def pretrained_file(name: str, *, download: bool = True) -> Path:
             return Path(hf_hub_download(repository, "model.safetensors", local_files_only=offline))
         except Exception as error:  # The hub's client raises its own errors and its HTTP library's.
             failure = error
-    raise unreachable(filename, f"https://huggingface.co/{repository}/resolve/main/model.safetensors", failure)
+    raise unreachable(
+        f"timm/{name}", filename, f"https://huggingface.co/{repository}/resolve/main/model.safetensors", failure
+    )
 
 
 def create(

@@ -82,6 +82,7 @@ PUBLISHED = {
     "vggface": Published(
         _vggface,
         Download(
+            "vggface",
             "https://www.robots.ox.ac.uk/~albanie/models/pytorch-mcn/vgg_face_dag.pth",
             "f070b241e3faf17a08c78f8700d334413230bac5de7fbcfd01b3cf05ce10de1a",
         ),
@@ -91,6 +92,7 @@ PUBLISHED = {
     "googlenet": Published(
         GoogLeNet,
         Download(
+            "googlenet",
             "https://download.pytorch.org/models/googlenet-1378be20.pth",
             "1378be20a8e875cf1568b8a71654e704449655e34711a959a38b04fb34905cef",
         ),

@@ -11,11 +11,13 @@ from shards.photo import Photo
 from shards.weights import Download
 
 WEIGHTS = Download(
+    "res10",
     "https://raw.githubusercontent.com/opencv/opencv_3rdparty/dnn_samples_face_detector_20180220_uint8/"
     "opencv_face_detector_uint8.pb",
     "5c71d752ef2cbf2f457ac82fdd580fcb2522fd04c5efdaed18eb6d9e2843fbed",
 )
 GRAPH = Download(
+    "res10",
     "https://raw.githubusercontent.com/opencv/opencv/4.x/samples/dnn/face_detector/opencv_face_detector.pbtxt",
     "2e2c720657684a43c7c99f321cd872138aa3e68cb036f6103c1d8a4f732608e0",
 )

@@ -14,6 +14,7 @@ from shards.photo import Photo, Pixels
 from shards.weights import Download
 
 WEIGHTS = Download(
+    "yunet",
     "https://github.com/opencv/opencv_zoo/raw/main/models/face_detection_yunet/face_detection_yunet_2026may.onnx",
     "ebafce4e3c118d6554634be5c27ab333b4c047a9a8c3faf1d7cf93101c22f0f0",
 )

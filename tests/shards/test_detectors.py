@@ -127,13 +127,13 @@ def test_weights_come_from_the_folder_else_the_cache_else_a_checked_download(tmp
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/weights.onnx"
         with pytest.raises(InputError, match="FACETRAIN_WEIGHTS"):
-            Download(url, "0" * 64).path()
+            Download("yunet", url, "0" * 64).path()
         assert not contents(tmp_path / "cache")
-        download = Download(url, files.sha256(served))
+        download = Download("yunet", url, files.sha256(served))
         cached = download.path()
         server.shutdown()
     assert download.path() == cached and cached.read_bytes() == served.read_bytes()
     monkeypatch.setenv("FACETRAIN_WEIGHTS", str(served.parent))
     assert download.path() == served
     with pytest.raises(InputError, match="not the published file"):
-        Download(url, "0" * 64).path()
+        Download("yunet", url, "0" * 64).path()

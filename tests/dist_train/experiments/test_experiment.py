@@ -97,6 +97,12 @@ def test_every_point_of_an_axis_is_a_run_and_studies_done_apart_end_in_one_plan(
     assert (len(a.tasks), len(a.updated(b).tasks), list(a.updated(b).rows)) == (2, 3, ["a", "b"])
 
 
+def test_a_dry_run_lists_the_runs_and_the_weights_to_fetch(sets, tmp_path):
+    flags = ["--data", sets["vmer"], "--studies", "size", "--backbone", "vggface", "--label", "Ethnicity", "--dry-run"]
+    said = cli("experiment", "vmer-paper", *flags, "--out", tmp_path / "out")
+    assert "facetrain fetch vggface" in said and "2 of 2 runs" in said and not (tmp_path / "out").exists()
+
+
 def test_tables_keep_text_as_text():
     rows = [["a_b|c", "100%"], ["\\input{x} & <i>", "1 ± 2"]]
     assert tables.markdown(rows).splitlines()[::2] == [r"| a_b\|c | 100% |", r"| \\input{x} \& \<i\> | 1 ± 2 |"]
