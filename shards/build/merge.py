@@ -47,9 +47,13 @@ def tidy(out: Path) -> None:
 def finish(out: Path, pool: Executor, workers: int, max_rejected: float) -> None:
     if not (out / WORK).is_dir() and not (out / MANIFEST).exists():
         raise InputError(f"{out} holds no parts of a build. Make them with `facetrain shards build --part I/N`.")
-    with filelock.FileLock(out / WORK / "lock"):  # Two parts may end together; the second finds the work done.
+    try:
+        with filelock.FileLock(out / WORK / "lock"):  # Two parts may end together; the second finds the work done.
+            if not (out / MANIFEST).exists():
+                _assemble(out, pool, workers, max_rejected)
+    except (FileNotFoundError, FileExistsError):  # The first may clear the lock's folder away while the second waits.
         if not (out / MANIFEST).exists():
-            _assemble(out, pool, workers, max_rejected)
+            raise
     tidy(out)
 
 
