@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 MANIFEST, INDEX, REJECTED, DUPLICATES = "manifest.json", "index.parquet", "rejected.csv", "duplicates.csv"
 WORK = ".building"
+MAX_CLASSES = 1_000  # of one label
 INDEX_COLUMNS = (
     *("key", "source", "source_hash", "split", "identity", "shard", "offset", "size", "checksum", "box"),
     *("crop_size", "record_checksum", "leak_group"),
@@ -35,6 +36,9 @@ class Framing(BaseModel):
     face_ratio: float | None  # The longer side of the face's box over the image's side; None if nobody measured it.
     fill: Literal["black"] = "black"
     aligned: bool = False
+
+    def reframed(self, face_ratio: float | None) -> "Framing":
+        return self.model_copy(update={"face_ratio": face_ratio or self.face_ratio})
 
 
 class Shard(BaseModel):

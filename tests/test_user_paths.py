@@ -12,7 +12,7 @@ import venv
 import pytest
 
 from dist_train.cli import parser
-from tests.support import BIN, ROOT, TINY, Program, cli, csv_rows, read_json
+from tests.support import BIN, ROOT, TINY, Program, csv_rows, read_json
 
 NO_EXTRAS = "import sys\nsys.modules['deepspeed'] = sys.modules['nvidia.dali'] = None\n"
 
@@ -28,21 +28,6 @@ def test_every_flag_has_help():
     for each in parsers(parser()):
         assert each.format_help()
         assert all(action.help or isinstance(action, argparse._SubParsersAction) for action in each._actions), each.prog
-
-
-@pytest.mark.parametrize(
-    ("wrong", "listed"),
-    [
-        (["--bakbone", "vgg16"], "Did you mean --backbone? Choose from: --accumulation"),
-        (["--label", "acessory"], "Choose from: accessory"),
-        (["--test-split", "tset"], "Choose from: all"),
-        (["--backbone", "vgg61"], "Choose from: vgg16, vggface"),
-        (["--recipe", "vemr"], "Choose from: adience"),
-        (["--sampling", "even"], "balanced-subset"),
-    ],
-)
-def test_a_mistyped_name_lists_the_valid_ones(shard_set, tmp_path, wrong, listed):
-    assert listed in cli("train", "--data", shard_set, "--out", tmp_path, *wrong, status=2)
 
 
 def test_help_and_info_import_no_torch(shard_set):

@@ -71,6 +71,11 @@ class FaceIndex:
     def shard_of(self, rows: Rows) -> Rows:
         return np.searchsorted(self.starts, rows, "right") - 1
 
+    def locate(self, rows: Rows) -> Iterator[tuple[int, int]]:
+        """Each row's shard, and its place in that."""
+        shards = self.shard_of(rows)
+        return zip(shards.tolist(), (rows - self.starts[shards]).tolist(), strict=True)
+
     def records(self, columns: Sequence[str], rows: Rows) -> Iterator[pa.Table]:
         """The text columns of ascending `rows`, a shard's worth at a time."""
         for shard, some in enumerate(self.by_shard(rows)):

@@ -90,10 +90,8 @@ class Reader:
 
     def read(self, rows: Rows) -> tuple[list[bytes], NDArray[np.int32]]:
         """The JPEGs, and their sides."""
-        shards = self._index.shard_of(rows)
-        within = zip(shards.tolist(), (rows - self._index.starts[shards]).tolist(), strict=True)
-        found = [(shard, *self._places(shard)[row].tolist()) for shard, row in within]
-        samples = [each[:4] for each in found]
+        found = [(shard, *self._places(shard)[row].tolist()) for shard, row in self._index.locate(rows)]
+        samples = [(shard, offset, size, checksum) for shard, offset, size, checksum, _ in found]
         jpegs = self.store.read(samples)
         if None in jpegs:
             place = jpegs.index(None)

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from dist_train.config import CARVING
 from dist_train.data.feed import Feed
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.reader import LocalStore, open_data
+from dist_train.data.reader import open_data
 from dist_train.data.splits import HOLDOUT, Splits
-from dist_train.data.staging import StagedStore
 from dist_train.evaluation import ages, metrics, results
 from dist_train.evaluation.audit import group_codes, uneven_loss
 from dist_train.evaluation.inference import probabilities
@@ -42,19 +41,6 @@ class Selection:
     groups: dict[str, Column]
     account: dict[str, Any]  # Goes into metrics.json.
 
-    def feed(self, store: LocalStore | StagedStore, size: int, settings: EvaluateSettings, ranks: Ranks) -> Feed:
-        return Feed(
-            self.index,
-            store,
-            self.rows,
-            image_size=size,
-            batch_size=settings.batch_size,
-            loader=settings.loader,
-            device=ranks.device,
-            workers=settings.workers or ranks.cores,
-            zoom=self.zoom,
-        )
-
 
 def evaluate(run: Path, settings: EvaluateSettings, ranks: Ranks) -> dict[str, Any]:
     out = Path(settings.out)
@@ -64,9 +50,18 @@ def evaluate(run: Path, settings: EvaluateSettings, ranks: Ranks) -> dict[str, A
     chosen = ranks.main_first(lambda: select(model, data, settings))
     classifier, about = ranks.main_first(model.classifier).on(ranks.device), model.about
     ranks.decide(lambda: out.mkdir(parents=True, exist_ok=True))
-    batches = chosen.feed(store, about.preprocessing.image_size, settings, ranks).once(
-        chosen.rows, ranks.rank, ranks.count
+    feed = Feed(
+        chosen.index,
+        store,
+        chosen.rows,
+        image_size=about.preprocessing.image_size,
+        batch_size=settings.batch_size,
+        loader=settings.loader,
+        device=ranks.device,
+        workers=settings.workers or ranks.cores,
+        zoom=chosen.zoom,
     )
+    batches = feed.once(chosen.rows, ranks.rank, ranks.count)
     found = probabilities(classifier, len(about.classes), batches, chosen.rows, ranks)
 
     def write() -> dict[str, Any]:

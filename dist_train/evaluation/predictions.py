@@ -17,6 +17,7 @@ from dist_train.evaluation.audit import uneven_loss
 from dist_train.evaluation.matching import BETWEEN, UNMAPPED, match_classes
 from dist_train.evaluation.outcomes import Column, Outcomes
 from shards.errors import InputError, unknown
+from shards.format import MAX_CLASSES
 from shards.tables import Table, cell_value, fold, undate
 
 TRUTH, PREDICTED = (
@@ -24,7 +25,6 @@ TRUTH, PREDICTED = (
     "predicted|prediction|pred|y_pred|predicted_label",
 )
 KEYS = ("key", "file", "path", "filename", "source")
-MAX_CLASSES = 1_000
 SUM_WITHIN = 0.05  # Probabilities that were rounded for show need not add up to exactly 1.
 DATABLE = ("3-9", "10-19", "4-6", "8-12", "8-13")  # FairFace's and Adience's ages that a spreadsheet takes for dates.
 

@@ -176,8 +176,7 @@ class _Planner:
         index = FaceIndex(data, settings.label)
         if not Splits(index, **settings.model_dump(include=config.CARVING)).test_split:
             raise InputError(f"{data.name} has no test split, so there would be nothing to tabulate. Set `test_split`.")
-        framing = data.manifest.framing
-        framing = framing.model_copy(update={"face_ratio": settings.face_ratio or framing.face_ratio})
+        framing = data.manifest.framing.reframed(settings.face_ratio)
         for other in map(self.sets.__getitem__, score_on):
             theirs = other.label(label_for(index.label, index.classes, other))[1]
             match_classes(dict.fromkeys(theirs.classes, 1), index.classes, None)

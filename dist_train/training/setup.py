@@ -87,7 +87,8 @@ def _audited(settings: TrainSettings, loader: FaceLoader) -> list[str]:
     if settings.by is None:
         small = [name for name, about in index.data.manifest.labels.items() if 2 <= len(about.classes) <= SMALL_LABEL]
         rows, chosen = splits.rows(splits.test_split) if splits.test_split else splits.holdout, [index.label]
-        codes = {name: FaceIndex(index.data, name).codes[rows] for name in {index.label, *small}}
+        codes = {name: FaceIndex(index.data, name).codes[rows] for name in small if name != index.label}
+        codes[index.label] = index.codes[rows]
         for name in small:
             if not any(_nested(codes[name], codes[other]) for other in chosen):
                 chosen.append(name)
@@ -151,7 +152,7 @@ def describe_model(job: Job, model: Classifier) -> About:
     settings, index = job.settings, job.loader.index
     assert job.loader.sampler
     manifest, (mean, std) = index.data.manifest, model.normalisation
-    framing = manifest.framing.model_copy(update={"face_ratio": settings.face_ratio or manifest.framing.face_ratio})
+    framing = manifest.framing.reframed(settings.face_ratio)
     return About(
         backbone=settings.backbone,
         architecture=backbones.architecture(settings.backbone),

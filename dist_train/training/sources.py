@@ -56,7 +56,7 @@ class CachedFeatures(Source):
         key.update(repr([job.fingerprint, settings.backbone, geometry, self._precision]).encode())
         self._folder = Path(settings.feature_cache or "", key.hexdigest())
         self._folder.mkdir(parents=True, exist_ok=True)
-        needed = [number for number, shard in enumerate(index.shards) if shard.split in settings.train_splits]
+        needed = index.shards_in(settings.train_splits)
         self._fill(needed)
         model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]  # As engines expect it.
         self._arrays = {shard: self._open(shard) for shard in needed}
@@ -110,10 +110,8 @@ class CachedFeatures(Source):
         return content[:-16].view(np.float16).reshape(-1, self._views, self._model.network.width)
 
     def _batch(self, rows: Rows, views: list[Any]) -> Batch:
-        index = self.loader.index
-        shards = index.shard_of(rows)
-        places = zip(shards.tolist(), (rows - index.starts[shards]).tolist(), views, strict=True)
-        features = np.stack([self._arrays[shard][place, view] for shard, place, view in places])
+        places = zip(self.loader.index.locate(rows), views, strict=True)
+        features = np.stack([self._arrays[shard][place, view] for (shard, place), view in places])
         return self.loader.feed.batch(torch.from_numpy(features).to(self.ranks.device).float(), rows)
 
     def steps(self, start: int, stop: int) -> Generator[Batch, None, None]:

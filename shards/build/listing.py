@@ -9,10 +9,11 @@ from shards.build.extract import Job, Task
 from shards.build.spool import Part, labels_json
 from shards.datasets import Item
 from shards.errors import InputError
+from shards.format import MAX_CLASSES
 from shards.settings import BuildSettings
 
 TASK_JOBS, TASK_BYTES = 64, 4 << 20
-MAX_CLASSES, MAX_SPLITS = 1_000, 1_000
+MAX_SPLITS = 1_000
 _SPLIT_NAME = re.compile(r"\w[\w -]{0,63}")
 
 

@@ -57,6 +57,12 @@ def test_a_bad_recipe_is_refused_with_its_cause(tmp_path, text, says):
         (["--weights", "absent.pth", "--dry-run"], "absent.pth"),
         (["--batch-size", "0"], "--batch-size"),
         (["--weights", "absent.pth"], "absent.pth"),
+        (["--bakbone", "vgg16"], "Did you mean --backbone? Choose from: --accumulation"),
+        (["--label", "acessory"], "Choose from: accessory"),
+        (["--test-split", "tset"], "Choose from: all"),
+        (["--backbone", "vgg61"], "Choose from: vgg16, vggface"),
+        (["--recipe", "vemr"], "Choose from: adience"),
+        (["--sampling", "even"], "balanced-subset"),
     ],
 )
 def test_a_mistake_gets_one_message_and_status_2(shard_set, tmp_path, flags, says):
