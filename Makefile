@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Extra arguments for pip, such as a torch build: make test PIP_ARGS="torch==2.11.0 torchvision==0.26.0"
 PIP_ARGS ?=
+EXTRAS := dev,dali,deepspeed,res10,s3
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick lint compat
 
 demo: .venv/.base
 	$(BIN)/facetrain demo --out demo
@@ -20,6 +21,28 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# The quick tests and the small GPU check in two more environments, which take about 15 GB.
+compat: .venv/compat/python3.12/.made .venv/compat/lowest/.made
+	set -e; for made in $(abspath $^); do bin=$$(dirname $$made)/bin; \
+		$$bin/pytest -n 2 -m "not slow"; PATH=$$bin:$$PATH python -m tools.gpu_check --small; done
+
+.venv/compat/python3.12/.made: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python 3.12 $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) -e ".[$(EXTRAS)]" "torch==2.11.*"
+	$(BIN)/uv pip install --quiet --python $(@D) --no-deps grad-cam ttach
+	touch $@
+
+# Every "name>=version" of pyproject.toml is held at that version.
+.venv/compat/lowest/.made: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python 3.11 $(@D)
+	grep -oE '"[a-z][][a-z0-9-]*>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/bounds.txt
+	$(BIN)/uv pip install --quiet --python $(@D) -e ".[$(EXTRAS)]" --constraint $(@D)/bounds.txt
+	$(BIN)/uv pip install --quiet --python $(@D) --no-deps grad-cam ttach
+	touch $@
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -28,7 +51,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e ".[dev,dali,deepspeed,res10,s3]" $(PIP_ARGS)
+	$(BIN)/pip install --quiet -e ".[$(EXTRAS)]" $(PIP_ARGS)
 	touch $@ .venv/.base
 
 # grad-cam, which the activation maps are checked against, would bring a second OpenCV with it.

@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -121,7 +122,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 done, 2 bad input, 1 otherwise."""
-    arguments = parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = parser().parse_args(words, argparse.Namespace(words=words))
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     try:
@@ -151,8 +153,10 @@ def run(argv: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A batch job's locale may know only ASCII.
     status = main(argv)
-    if "RANK" in os.environ:
-        # DeepSpeed keeps the process group alive, and its threads can abort a finished job as Python shuts down.
+    # DeepSpeed keeps the process group alive, and its threads can abort a finished job as Python shuts down. After a
+    # failure, Python would wait for loader threads that a stalled store may hold for ever.
+    is_loading = any(thread.name.startswith("facetrain-loader") for thread in threading.enumerate())
+    if "RANK" in os.environ or (status and is_loading):
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)

@@ -2,10 +2,7 @@
 
 import json
 import shutil
-import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +11,7 @@ from dist_train import config
 from dist_train.evaluation.settings import EvaluateSettings, PredictionsSettings
 from dist_train.experiments.definition import ExperimentSettings
 from dist_train.explaining.settings import ExplainSettings
+from dist_train.relaunch import become_the_ranks_asked_for
 from shards import options
 from shards.errors import InputError
 from shards.progress import log
@@ -22,15 +20,11 @@ if TYPE_CHECKING:
     from dist_train.ranks import Ranks
 
 
-@contextmanager
-def _ranks() -> Iterator["Ranks"]:
+def _ranks(arguments: Namespace) -> "Ranks":
+    become_the_ranks_asked_for(arguments.words)
     from dist_train.ranks import Ranks
 
-    ranks = Ranks()
-    try:
-        yield ranks
-    finally:
-        ranks.close(together=sys.exc_info()[0] is None)
+    return Ranks()
 
 
 def info(arguments: Namespace) -> None:
@@ -45,7 +39,7 @@ def train(arguments: Namespace) -> None:
     """Fine-tune a model, or resume doing so. For several processes, give these flags to dist_train/main.py."""
     flags = options.given(arguments, config.TrainSettings)
     settings = config.resolve(flags)
-    with _ranks() as ranks:
+    with _ranks(arguments) as ranks:
         from dist_train.training.train import dry_run, train
 
         (dry_run if arguments.dry_run else train)(settings, flags, ranks)
@@ -70,7 +64,7 @@ def evaluate(arguments: Namespace) -> None:
         scores = score_file(options.checked(PredictionsSettings, for_file))
     else:
         settings = options.checked(EvaluateSettings, for_model)
-        with _ranks() as ranks:
+        with _ranks(arguments) as ranks:
             from dist_train.evaluation.evaluate import evaluate
 
             scores = evaluate(arguments.run, settings, ranks)
@@ -99,7 +93,7 @@ def experiment(arguments: Namespace) -> None:
 
 def experiment_run(arguments: Namespace) -> None:
     """Do one run of an experiment that has been planned. `experiment` starts this for you."""
-    with _ranks() as ranks:
+    with _ranks(arguments) as ranks:
         from dist_train.experiments.folder import Folder
         from dist_train.experiments.running import run_task
 
@@ -187,5 +181,5 @@ def demo(arguments: Namespace) -> None:
         ["train", "--data", data, "--out", run, "--recipe", "demo"],
     ):
         log.info(f"\n$ facetrain {' '.join(line)}")
-        step = arguments.parser.parse_args(line)
+        step = arguments.parser.parse_args(line, Namespace(words=line))
         step.handler(step)

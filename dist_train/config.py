@@ -14,6 +14,7 @@ from shards.tables import fold, read_text
 PACKAGE = Path(__file__).parent
 TEMPLATES = PACKAGE if (PACKAGE / "launch").is_dir() else PACKAGE.parent  # Holds launch/ and slurm/.
 MAX_YAML_BYTES = 1 << 20
+Auto = Literal["auto"]  # The value is taken from the data.
 
 
 class DataSettings(Options):
@@ -46,6 +47,9 @@ class TrainSettings(DataSettings):
     train_splits: list[str] = Field([], description="the splits to train on (default: train, or the only split)")
     test_split: str | None = Field(None, description="scored once, at the end (default: test, else val)")
     val_fraction: float = Field(0.1, ge=0, le=0.5, description="the share of the training splits that is held out")
+    val_images: Annotated[int, Field(ge=0)] | Auto = Field(
+        "auto", description="the most held-out images that a validation scores, or 0 for all (default: by the epoch)"
+    )
     test_fraction: float = Field(0.1, ge=0, le=0.5, description="the share of a lone `all` split that is the test")
 
     backbone: str = Field(
@@ -75,12 +79,16 @@ class TrainSettings(DataSettings):
         "prior", description="each class's share of a batch"
     )
     shuffle_window: int = Field(16, ge=1, description="how many shards of a class are shuffled together")
-    batch_size: int = Field(64, ge=1, le=1 << 17, description="the global batch, over all ranks")
+    batch_size: Annotated[int, Field(ge=1, le=1 << 17)] | Auto = Field(
+        64, description="the global batch, over all ranks; `auto` takes it from the number of training rows"
+    )
     augment: Literal["vmer", "flip", "none"] = Field("vmer", description="the augmentation of training images")
     seed: int = Field(0, ge=0, lt=1 << 63, description="decides order, augmentation and dropout, but not the splits")
 
     optimizer: Literal["adam", "adamw", "sgd"] = Field("adam", description="the optimizer")
-    lr: float = Field(5e-4, gt=0, description="the learning rate at the start")
+    lr: Annotated[float, Field(gt=0)] | Auto = Field(
+        5e-4, description="the learning rate at the start; `auto` is that of the `fast` recipe, for the batch size"
+    )
     schedule: Literal["step", "plateau", "cosine"] = Field(
         "step", description="decay the rate every few epochs, when validation stalls, or smoothly to zero"
     )
@@ -110,15 +118,19 @@ class TrainSettings(DataSettings):
     compile: Literal["auto", "on", "off"] = Field(
         "auto", description="torch.compile; `auto` if a run is long enough to gain"
     )
-    cuda_graph: Literal["auto", "on", "off"] = Field("auto", description="replay the whole step as one CUDA graph")
-    bucket_mb: int = Field(25, ge=1, description="the size of the gradient buckets that DDP sends between ranks")
+    cuda_graph: Literal["auto", "on", "off"] = Field(
+        "auto", description="replay each step from CUDA graphs; `auto` on a GPU"
+    )
+    bucket_mb: int = Field(25, ge=1, description="the size of the pieces in which DDP sends gradients between ranks")
     compress_gradients: bool = Field(False, description="send gradients between ranks in bf16, under DDP on CUDA")
     accumulation: int = Field(1, ge=1, description="passes into which each rank cuts its share, to save memory")
     by: list[str] | None = Field(
         None, description="labels to break the test score down by, or `none` (default: up to three small ones)"
     )
     trackers: list[Literal["tensorboard", "wandb", "mlflow"]] = Field([], description="where else to log metrics")
-    log_steps: int = Field(20, ge=1, description="steps between log lines")
+    log_steps: int | None = Field(
+        None, ge=1, description="steps between log lines (default: 20, but 5 to 60 seconds apart)"
+    )
     checkpoint_steps: int | None = Field(None, ge=1, description="also take a checkpoint every N steps")
     checkpoint_minutes: float = Field(10, gt=0, description="the time after which a checkpoint is due")
 
@@ -126,6 +138,14 @@ class TrainSettings(DataSettings):
     def head_widths(self) -> list[int] | None:
         """None if the backbone keeps its own dense layers."""
         return self.head if self.head or self.freeze_trunk else None
+
+
+class RunSettings(TrainSettings):
+    """The settings once the data has been seen, with a number in place of each `auto`."""
+
+    batch_size: int
+    lr: float
+    val_images: int
 
 
 # These decide which rows are held out. A model records them, so that evaluation can find the same rows.
@@ -147,14 +167,27 @@ def recipes() -> dict[str, Path]:
 
 
 def resolve(flags: Mapping[str, Any]) -> TrainSettings:
-    name = flags.get("recipe", TrainSettings.model_fields["recipe"].default)
-    recipe = _recipe(name, ())
+    name = _recipe_name(flags)
+    recipe = {key: value for _, values in _recipe_files(name) for key, value in values.items()}
     checked(TrainSettings, {"data": "", "out": "", **recipe}, f"Recipe {name}: ")
     return checked(TrainSettings, {**recipe, **flags})
 
 
-def _recipe(name: str, above: tuple[Path, ...]) -> dict[str, Any]:
-    """A recipe's settings, on top of those of its `base`."""
+def chosen(flags: Mapping[str, Any]) -> set[str]:
+    """The settings that the user gave a value, as a flag or in a recipe file of their own. The rest are ours."""
+    given: dict[str, Any] = {}
+    for path, values in _recipe_files(_recipe_name(flags)):
+        if path not in recipes().values():
+            given |= values
+    return {name for name, value in {**given, **flags}.items() if value != "auto" or name == "precision"}
+
+
+def _recipe_name(flags: Mapping[str, Any]) -> str:
+    return str(flags.get("recipe", TrainSettings.model_fields["recipe"].default))
+
+
+def _recipe_files(name: str, above: tuple[Path, ...] = ()) -> list[tuple[Path, dict[str, Any]]]:
+    """A recipe's file with its settings, after those of its `base`."""
     path = recipes().get(name.lower()) or (above[-1].parent if above else Path()) / name
     if not path.is_file():
         raise unknown("recipe or file", name, recipes())
@@ -162,7 +195,8 @@ def _recipe(name: str, above: tuple[Path, ...]) -> dict[str, Any]:
         raise InputError(f"The recipe {path} is its own base.")
     values = settings_in(read_mapping(path))
     base = values.pop("base", None)
-    return {**(_recipe(str(base), (*above, path.resolve())) if base else {}), **values}
+    below = _recipe_files(str(base), (*above, path.resolve())) if base else []
+    return [*below, (path, values)]
 
 
 def setting_name(name: Any) -> str:

@@ -3,31 +3,40 @@
 import logging
 import os
 from collections.abc import Callable
-from typing import TypeVar, cast
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self, TypeVar, cast
 
 import torch
 from accelerate import PartialState
-from accelerate.state import AcceleratorState
-from accelerate.utils import broadcast_object_list
 from torch import distributed
 
-from dist_train.hardware import tune
+from dist_train.hardware import tune, uses_cuda
+from dist_train.watchdog import FOREVER, Activity, Watchdog
 from shards.errors import Failure, InputError
 from shards.progress import log
 from shards.workers import cores_of_rank
 
 T = TypeVar("T")
+C = TypeVar("C")
 
 
 class Ranks:
+    """This process's place among those of its job, and the collectives by which they agree. Use it in a `with`.
+
+    Those collectives run on the CPU, in a group that has no time limit. A rank may therefore wait for slow work on
+    another for as long as that takes, and it is the watchdog that notices a rank that has stopped.
+    """
+
     def __init__(self) -> None:
         expected, local = (int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
-        on_cpu = not torch.cuda.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+        on_cpu = not uses_cuda()
         if not on_cpu and local > torch.cuda.device_count():
             raise InputError(
                 f"{local} processes were started on a machine with {torch.cuda.device_count()} GPU(s). "
                 "Lower --num_processes, or hide the GPUs (CUDA_VISIBLE_DEVICES=) to use the CPU."
             )
+        is_launched = expected > 1 and {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
+        self.watchdog = Watchdog(int(os.environ["RANK"]), expected) if is_launched else None
         # We set DeepSpeed up ourselves, from the recipe. Accelerate would change its clipping and its optimizer.
         self.launched_for_deepspeed = os.environ.pop("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"
         # Unless it is told that there is no GPU, Accelerate starts independent copies, each the "main" one.
@@ -42,32 +51,68 @@ class Ranks:
                 f"WORLD_SIZE is {expected}, but {self.count} process(es) joined this job. "
                 "Start it with `accelerate launch --config_file launch/NAME.yaml`, or unset WORLD_SIZE."
             )
+        self._group: Any = distributed.new_group(backend="gloo", timeout=FOREVER) if self.count > 1 else None
         if self.count > 1 or "ACCELERATE_MIXED_PRECISION" in os.environ:
             torch.set_num_threads(self.cores)  # The launcher leaves each process one thread, even a lone one.
         tune(self.device)
         if not self.is_main:
             log.setLevel(logging.WARNING)
+        if not on_cpu and local < torch.cuda.device_count() and self.is_main:
+            log.warning(
+                f"Only {local} of this machine's {torch.cuda.device_count()} GPUs will be used. For all of them: "
+                f"accelerate launch --num_processes {torch.cuda.device_count()} -m dist_train COMMAND ..."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        """A rank that fails alone must not wait for the others, which may be waiting for it."""
+        if self.watchdog:
+            if isinstance(error, Failure) and str(error):  # One that all ranks have met has been reported already.
+                self.watchdog.fail(error)
+            if isinstance(error, RuntimeError):
+                self.watchdog.yield_to_ending()
+            self.watchdog.close()
+        if error is None and distributed.is_initialized():
+            distributed.destroy_process_group()
+        PartialState._reset_state()  # Another job in this process may use another device.
+
+    def doing(self, activity: Activity) -> AbstractContextManager[None]:
+        """Tell the watchdog what this rank waits for during the block."""
+        return self.watchdog.doing(activity) if self.watchdog else nullcontext()
 
     def decide(self, action: Callable[[], T]) -> T:
         """Run `action` on the main rank alone. Every rank waits for it, and gets its result or its failure."""
         if self.count == 1:
             return action()
-        result = failure = None
+        outcome: list[Any] = [None, None]
         if self.is_main:
             try:
-                result = action()
+                outcome[0] = action()
             except Failure as error:
-                failure = error
-        result, failure = broadcast_object_list([result, failure])
+                outcome[1] = error
+        with self.doing(Activity.IDLE):
+            distributed.broadcast_object_list(outcome, group=self._group)
+        result, failure = outcome
         if failure:
             raise self.shared(failure)
         return cast(T, result)
 
     def main_first(self, action: Callable[[], T]) -> T:
         """Run `action` everywhere, but first on the main rank, so that it downloads or complains only once."""
-        results: list[T] = []
-        self.decide(lambda: results.append(action()))
-        return results[0] if results else action()
+        return self.following_main(lambda _: action(), None, lambda _: None)
+
+    def following_main(self, make: Callable[[C], T], wanted: C, chosen: Callable[[T], C]) -> T:
+        """The main rank makes something as `wanted`. The others then make theirs with what it has `chosen`."""
+        made: list[T] = []
+
+        def lead() -> C:
+            made.append(make(wanted))
+            return chosen(made[0])
+
+        choice = self.decide(lead)
+        return made[0] if made else make(choice)
 
     def shared(self, failure: Failure) -> Failure:
         """A failure that every rank has met. The main one reports it before any other can end the job."""
@@ -75,18 +120,25 @@ class Ranks:
             return failure
         if self.is_main:
             log.error(failure)
-        self.sum(torch.zeros(1))
+        self.meet()
         return type(failure)()
 
-    def sum(self, values: torch.Tensor) -> torch.Tensor:
-        if self.count == 1:
-            return values.cpu()
-        values = values.to(self.device, copy=True)
-        distributed.all_reduce(values)
-        return values.cpu()
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values = [value] * self.count
+        if self.count > 1:
+            with self.doing(Activity.IDLE):
+                distributed.all_gather_object(values, value, group=self._group)
+        return values
 
-    def close(self, *, together: bool) -> None:
-        """A rank that fails alone must not wait for the others, which may be waiting for it."""
-        if together and distributed.is_initialized():
-            distributed.destroy_process_group()
-        AcceleratorState._reset_state(reset_partial_state=True)  # Another run in this process may differ in precision.
+    def meet(self) -> None:
+        """Wait until every rank is here."""
+        self.sum(torch.zeros(1))
+
+    def sum(self, values: torch.Tensor, activity: Activity = Activity.IDLE) -> torch.Tensor:
+        """The sum over the ranks, on the host."""
+        values = values.to("cpu", copy=self.count > 1)
+        if self.count > 1:
+            with self.doing(activity):
+                distributed.all_reduce(values, group=self._group)
+        return values

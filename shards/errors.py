@@ -30,6 +30,11 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def brief(error: Exception) -> str:
+    """Another library's error, on one short line."""
+    return without_secrets(f"{type(error).__name__}: {' '.join(str(error).split())}")[:400]
+
+
 def without_folders(text: str) -> str:
     """Cut each absolute path down to its last name, for text that gets shared."""
     return re.sub(r"(?<![\w:/.])/(?:[^\s/]+(?: [^\s/]+)?/)+", "…/", text)

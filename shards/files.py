@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,7 +31,7 @@ def sync(path: Path) -> None:
 def atomic(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path (in `scratch`, else beside `path`) that becomes `path` once it is whole."""
     os.stat(path.parent)  # If it is missing, the error should name it, and not our temporary file.
-    temporary = (scratch or path.parent) / f".{path.name}.{os.getpid()}{PARTIAL}"
+    temporary = (scratch or path.parent) / f".{path.name}.{secrets.token_hex(8)}{PARTIAL}"  # PIDs repeat across nodes.
     try:
         yield temporary
         sync(temporary)
@@ -102,16 +103,3 @@ def require_empty(folder: Path, kind: str, but: Sequence[str]) -> None:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@contextmanager
-def claim(lock: Path, what: str) -> Iterator[None]:
-    """Keep other processes out. The system drops the claim when its holder dies, so it never goes stale."""
-    import filelock
-
-    try:
-        held = filelock.FileLock(lock).acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(f"Another process is working on {what}. Wait for it, or choose another --out.") from None
-    with held:
-        yield

@@ -1,9 +1,12 @@
 """The shard set on disk: the one place where the builder and the trainer meet. See docs/formats.md."""
 
+import hashlib
+import os
+import weakref
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 import xxhash
 from pydantic import BaseModel
@@ -78,7 +81,7 @@ class Manifest(BaseModel):
 
 
 class ShardSet:
-    """A finished shard set, open for reading."""
+    """A finished shard set, open for reading. It stays the same set if its folder is moved or a link to it changed."""
 
     def __init__(self, folder: str | Path, name: str | None = None) -> None:
         """`name` is what messages call it, if `folder` is only a copy of its manifest and index."""
@@ -90,6 +93,8 @@ class ShardSet:
             raise InputError(
                 f"{folder} is not a shard set: it has no {MANIFEST}. Make one with `facetrain shards build`."
             )
+        self.descriptor = os.open(self.folder, os.O_RDONLY)  # Of the folder. Files are opened relative to it.
+        weakref.finalize(self, os.close, self.descriptor)
         content = files.read_sealed(path, FORMAT_VERSION)
         self.manifest = Manifest.model_validate(content)
         self.fingerprint = files.digest([content[part] for part in ("shards", "labels", "framing")])[:16]
@@ -109,24 +114,37 @@ class ShardSet:
         return name, self.manifest.labels[name]
 
     def check_file(self, name: str) -> None:
-        path = self.folder / name
-        if not path.is_file() or files.sha256(path) != self.manifest.files[name]:
-            raise InputError(f"{path} is missing or damaged. Restore it, or build the shard set again.")
+        self._open_checked(name).close()
+
+    def _open_checked(self, name: str) -> BinaryIO:
+        damaged = InputError(f"{self.folder / name} is missing or damaged. Restore it, or build the shard set again.")
+        try:
+            file = open(name, "rb", opener=partial(os.open, dir_fd=self.descriptor))  # noqa: SIM115
+        except FileNotFoundError:
+            raise damaged from None
+        if hashlib.file_digest(file, "sha256").hexdigest() != self.manifest.files[name]:
+            file.close()
+            raise damaged
+        return file
 
     @cached_property
-    def _footer(self) -> Any:
+    def _index_file(self) -> tuple[Any, Any]:
+        """The index, kept open so that it is always the file that was checked, and its footer."""
+        import pyarrow as pa
         import pyarrow.parquet as pq
 
-        self.check_file(INDEX)
-        return pq.read_metadata(self.folder / INDEX)
+        with self._open_checked(INDEX) as checked:
+            file = pa.OSFile(f"/dev/fd/{checked.fileno()}")  # Arrow's own file is read without the GIL.
+        return file, pq.read_metadata(file)
 
     def index(self, columns: Sequence[str], shards: Sequence[int] | None = None) -> "pa.Table":
         """Columns of the index: for all shards, or for those numbered. Labels come dictionary-encoded."""
         import pyarrow.parquet as pq
 
         labels = [name for name in columns if name in self.manifest.labels]
-        with pq.ParquetFile(self.folder / INDEX, metadata=self._footer, read_dictionary=labels) as file:
-            return file.read(columns) if shards is None else file.read_row_groups(shards, columns, use_threads=False)
+        source, footer = self._index_file
+        file = pq.ParquetFile(source, metadata=footer, read_dictionary=labels)
+        return file.read(columns) if shards is None else file.read_row_groups(shards, columns, use_threads=False)
 
 
 def identity_hash(identity: str) -> int:

@@ -3,7 +3,7 @@
 import argparse
 import difflib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -29,8 +29,10 @@ def add_flags(
     }
     for name, field in fields.items():
         kinds = [field.annotation, *get_args(field.annotation)]
-        kinds += [inner for kind in kinds if get_origin(kind) is list for inner in get_args(kind)]
-        choices = next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), None)
+        kinds += [get_args(kind)[0] for kind in kinds if get_origin(kind) in (list, Annotated)]
+        takes_numbers = int in kinds or float in kinds
+        words = next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), None)
+        choices = None if takes_numbers else words
         shape: dict[str, Any] = {"choices": choices}
         if bool in kinds:
             shape = {"action": argparse.BooleanOptionalAction}
@@ -55,9 +57,12 @@ def checked(options: type[T], values: Mapping[str, Any], origin: str = "") -> T:
     try:
         return options.model_validate(values)
     except ValidationError as error:
-        problems = []
+        problems, named = [], set()
         for found in error.errors():
             name = str(found["loc"][0])
+            if name in named:  # A setting that takes a number or a word fails as each.
+                continue
+            named.add(name)
             if found["type"] == "extra_forbidden":
                 close = difflib.get_close_matches(name, options.model_fields) or list(options.model_fields)
                 problems.append(f"there is no setting {name!r} (try {', '.join(close)})")

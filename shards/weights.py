@@ -31,9 +31,12 @@ def unreachable(model: str, name: str, url: str, error: Exception) -> NotFetched
 
 @dataclass(frozen=True)
 class Download:
+    """A published file. Its URL must name a tag or a commit wherever the host has those, since branches move."""
+
     model: str  # What `facetrain fetch` calls it.
     url: str
     sha256: str
+    earlier_editions: tuple[str, ...] = ()  # The sha256 of those that serve as well, if the user has one.
 
     @property
     def name(self) -> str:
@@ -42,8 +45,11 @@ class Download:
     def path(self, *, download: bool = True) -> Path:
         name = self.name
         if path := local_copy(name):
-            if sha256(path) != self.sha256:
-                raise InputError(f"{path} is not the published file (sha256 {self.sha256}). Fetch {self.url} again.")
+            if (found := sha256(path)) not in (self.sha256, *self.earlier_editions):
+                raise InputError(
+                    f"{path} is not the published file: its sha256 is {found}, not {self.sha256}. "
+                    f"Fetch {self.url} again."
+                )
             return path
         import pooch
 
@@ -51,5 +57,11 @@ class Download:
             raise NotFetched(name)
         try:
             return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", name, pooch.os_cache("facetrain")))
-        except (OSError, ValueError) as error:
+        except OSError as error:
             raise unreachable(self.model, name, self.url, error) from None
+        except ValueError:  # How pooch says that the hash is another.
+            raise InputError(
+                f"{self.url} was downloaded, but has the wrong hash: its sha256 should be {self.sha256}. It was "
+                f"discarded. A proxy may have answered in the publisher's place. Save the real file as DIR/{name}, "
+                "and set FACETRAIN_WEIGHTS to DIR."
+            ) from None

@@ -7,6 +7,7 @@
 #SBATCH --open-mode=append
 set -e
 # sbatch runs a copy of this file, so $0 does not say where site.sh is.
-script=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=\(.*\)\/[^/]*\.sbatch.*/\1/p' | head -n 1)
-source "${FACETRAIN_SITE:-$script/site.sh}"
+script=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=\(.*\.sbatch\).*/\1/p' | head -n 1)
+[[ $script == /* ]] || script=$SLURM_SUBMIT_DIR/$script  # Under --chdir, SLURM leaves a relative path as it was typed.
+source "${FACETRAIN_SITE:-$(dirname "$script")/site.sh}"
 exec python -m dist_train.cluster.slurm experiment "$@"

@@ -6,7 +6,7 @@
 
 # module load python cuda
 # export FACETRAIN_WEIGHTS=$HOME/facetrain-weights    # filled by `facetrain fetch`
-# export NCCL_SOCKET_IFNAME=ib0
+# export NCCL_SOCKET_IFNAME=ib0 GLOO_SOCKET_IFNAME=ib0
 
 # `python` must have facetrain. By default that is the environment you submit from, else the checkout's.
 facetrain_venv=$(dirname "${BASH_SOURCE[0]}")/../.venv

@@ -1,9 +1,12 @@
 import os
+import shutil
 
 import pytest
 import torch
 from hypothesis import settings
 
+from dist_train import config
+from dist_train.data import sizing
 from shards.synthetic import write_dataset
 from tests.support import SHARED, TINY, build, cli
 
@@ -28,6 +31,22 @@ def pytest_runtest_makereport(item):
     if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
         report.outcome, report.longrepr = "failed", f"Only GPU tests may skip in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def later_release(monkeypatch, tmp_path_factory):
+    """Call it to change the `fast` recipe and what `auto` means, as a release might."""
+
+    def upgrade():
+        root = tmp_path_factory.mktemp("release")
+        recipe = shutil.copytree(config.TEMPLATES / "launch", root / "launch") / "recipes/fast.yaml"
+        text = recipe.read_text().replace("weight_decay: 0.2", "weight_decay: 0.01").replace("epochs: 5", "epochs: 7")
+        recipe.write_text(text)
+        monkeypatch.setattr(config, "TEMPLATES", root)
+        monkeypatch.setattr(sizing, "SMALLEST_BATCH", 16)
+        monkeypatch.setattr(sizing, "RATE_AT_SMALLEST", 0.1)
+
+    return upgrade
 
 
 @pytest.fixture(scope="session")

@@ -110,6 +110,12 @@ class Program:
         return self.output
 
 
+def rank_of(run, rank):
+    """The process of one rank of the job that is writing `run`."""
+    ours = (found for found in psutil.process_iter(["cmdline"]) if str(run) in (found.info["cmdline"] or ()))
+    return next(found for found in ours if found.environ().get("RANK") == str(rank))
+
+
 def index_of(folder):
     return pq.read_table(folder / INDEX).to_pylist()
 

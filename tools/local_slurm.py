@@ -3,8 +3,9 @@
     eval "$(python -m tools.local_slurm start DIR)"    # prints the SLURM_CONF to export
     python -m tools.local_slurm stop DIR
 
-It runs as the calling user, with its own key, and keeps everything in DIR. Each node declares two GPUs that
-are not there, so that requests for GPUs can be tried; the ranks still run on the CPU.
+It runs as the calling user, with its own key, and keeps everything in DIR. Each node declares two cores of two
+threads, and two H100s that are not there, so that requests can be tried. A job that is granted those must ask for the
+CPU, with ACCELERATE_USE_CPU=true.
 """
 
 import contextlib
@@ -42,15 +43,16 @@ MpiDefault=none
 MailProg=/bin/true
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_Core
 SchedulerParameters=sched_interval=1,batch_sched_delay=0,sched_min_interval=0,bf_interval=1
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 GresTypes=gpu
 ReturnToService=2
 KillWait=15
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2 Gres=gpu:2
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2 Gres=gpu:2
+NodeName=DEFAULT CPUs=4 Sockets=1 CoresPerSocket=2 ThreadsPerCore=2 Gres=gpu:h100:2
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]}
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]}
 PartitionName=main Nodes=n1,n2 Default=YES PriorityTier=1 GraceTime=30
 PartitionName=urgent Nodes=n1,n2 PriorityTier=2 PreemptMode=OFF
 """
@@ -76,7 +78,7 @@ def start(folder: Path) -> None:
         ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)]
     host = socket.gethostname().partition(".")[0]
     (folder / "slurm.conf").write_text(CONFIG.format(dir=folder, ports=ports, host=host, user=getpass.getuser()))
-    (folder / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
+    (folder / "gres.conf").write_text("Name=gpu Type=h100 File=/dev/zero\nName=gpu Type=h100 File=/dev/full\n")
     (folder / "munge.key").touch(0o600)
     (folder / "munge.key").write_bytes(os.urandom(128))
     places = {"key-file": "key", "socket": "socket", "pid-file": "pid", "log-file": "log", "seed-file": "seed"}

@@ -18,8 +18,10 @@ from dist_train.data.augment import TRIAL, draw, plan
 from dist_train.data.cpu import CpuDecoder
 from dist_train.data.decoders import checked_dali, dali_extra, difference
 from dist_train.data.index import FaceIndex
+from dist_train.data.jpegs import ShardFiles
+from dist_train.data.processes import LoaderProcesses
 from dist_train.data.reader import Reader, open_data
-from dist_train.hardware import default_device
+from dist_train.hardware import CUDA_REMEDY, default_device, unusable_gpus
 from shards.errors import Failure
 from shards.synthetic import SIZE, draw_face
 from shards.weights import NotFetched
@@ -38,8 +40,8 @@ def _torch() -> str:
 
 def _cuda() -> str:
     if not torch.cuda.is_available():
-        if shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0:
-            raise Failure(f"the driver sees a GPU, but this torch (CUDA {torch.version.cuda}) does not")
+        if reason := unusable_gpus():
+            raise Failure(reason)
         raise Absent("no GPU here, so training would use the CPU; run doctor on a compute node too")
     for number in range(torch.cuda.device_count()):
         torch.nn.Conv2d(3, 8, 3).cuda(number)(torch.ones(1, 3, 8, 8, device=number)).sum().item()
@@ -61,10 +63,15 @@ def _nccl() -> str:
 def _dali() -> str:
     if not importlib.util.find_spec("nvidia") or not importlib.util.find_spec("nvidia.dali"):
         raise Absent(f"not installed, so the CPU loader would be used; install the `{dali_extra()}` extra")
-    random, count, size, device = np.random.default_rng(0), 32, 96, default_device()
+    random, count, size, device = (
+        np.random.default_rng(0),
+        32,
+        96,
+        torch.device("cpu") if unusable_gpus() else default_device(),
+    )
     jpegs = [cv2.imencode(".jpg", draw_face(person, "glasses", random)[0])[1].tobytes() for person in range(count)]
     trial = jpegs, plan(TRIAL, draw(0, 0, count), np.full(count, SIZE, np.int32), size, 1)
-    cpu = CpuDecoder(size, device, 1)
+    cpu = CpuDecoder(size, device, 1, LoaderProcesses(ShardFiles(), 1))
     gap = difference(cpu, checked_dali(cpu, size, device, count, trial), *trial)
     return f"decodes on {device}, within {gap:.1f} of 255 of the CPU loader"
 
@@ -105,7 +112,7 @@ def _data(location: str | None) -> str:
 def doctor(data: str | None) -> None:
     checks: dict[str, tuple[Callable[[], str], str]] = {
         "torch": (_torch, "Install torch and torchvision together, from the same index."),
-        "CUDA": (_cuda, "Install a torch build for this driver's CUDA version, and check CUDA_VISIBLE_DEVICES."),
+        "CUDA": (_cuda, CUDA_REMEDY),
         "NCCL": (_nccl, "Run again with NCCL_DEBUG=INFO, and set NCCL_SOCKET_IFNAME in slurm/site.sh."),
         "DALI": (_dali, f"Install the `{dali_extra()}` extra in place of any other DALI, or use --loader cpu."),
         "DeepSpeed": (_deepspeed, "Install g++ and reinstall the `deepspeed` extra, or use --engine ddp."),

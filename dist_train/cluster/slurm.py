@@ -15,45 +15,44 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from dist_train.cluster import allocation
+from dist_train.cluster.allocation import ask
 from dist_train.training.mailbox import MAILBOX, SAVED, STOP, STOPPED
 
 GRACE_SECONDS = 240  # The scripts ask to be warned 300 s before the time limit.
-# Left to inherit these, srun would clash with our --cpus-per-task, or hide a node's other GPUs from each rank.
-_PER_TASK = re.compile("SLURM_(CPUS_PER_GPU|NTASKS_PER_GPU|(GPUS|TRES)_PER_TASK|(GPU|TRES)_BIND)")
-_AS_RANK = 'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID WORLD_SIZE=$SLURM_STEP_NUM_TASKS exec "$@"'
+FEW_CPUS = 4  # For each GPU. With fewer, the loader and the training thread slow each other down.
+_AS_RANK = """
+sizes=($FACETRAIN_RANKS_BY_NODE)
+export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID
+export WORLD_SIZE=$SLURM_STEP_NUM_TASKS LOCAL_WORLD_SIZE=${sizes[$SLURM_NODEID]}
+exec "$@"
+"""
 
 
 def say(message: str) -> None:
     print(f"[job {os.environ['SLURM_JOB_ID']}] {message}", file=sys.stderr, flush=True)
 
 
-def ask(*command: str) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-
-
 def start_ranks(arguments: Sequence[str], mailbox: Path) -> "subprocess.Popen[bytes]":
-    """One rank for each GPU, unless sbatch was told how many tasks to run."""
-    env = os.environ
-    nodes = int(env["SLURM_JOB_NUM_NODES"])
-    tasks = int(env.get("SLURM_NTASKS") or nodes * int(env.get("SLURM_NTASKS_PER_NODE") or 0))
-    tasks = tasks or nodes * (int(env.get("SLURM_GPUS_ON_NODE") or 0) or 1)
-    local = -(-tasks // nodes)
-    cpus = min(int(group.partition("(")[0]) for group in env["SLURM_JOB_CPUS_PER_NODE"].split(","))
+    layout = allocation.nodes()
     # A node's name need not resolve. This process is on the first node, so it can find a port that is free there.
-    first = ask("scontrol", "show", "hostnames", env["SLURM_JOB_NODELIST"]).split()[0]
-    address = re.findall(r"NodeAddr=(\S+)", ask("scontrol", "show", "node", first))[0]
+    address = re.findall(r"NodeAddr=(\S+)", ask("scontrol", "show", "node", layout[0].name))[0]
     with socket.socket() as probe:
         probe.bind(("", 0))
         port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": address, "MASTER_PORT": str(port), "LOCAL_WORLD_SIZE": str(local), MAILBOX: str(mailbox)}
-    shape = [f"--ntasks={tasks}", f"--ntasks-per-node={local}", f"--cpus-per-task={max(1, cpus // local)}"]
-    shape += ["--overcommit"] * (cpus < local)
-    if gpus := int(env.get("SLURM_GPUS_ON_NODE") or 0):
-        shape.append(f"--gpus-per-node={gpus}")  # Not --gpu-bind=none, which unsets CUDA_VISIBLE_DEVICES.
-    say(f"{tasks} rank(s) on {nodes} node(s); this is start number {int(env.get('SLURM_RESTART_COUNT', 0)) + 1}.")
-    srun = ["srun", *shape, "--cpu-bind=none", "--kill-on-bad-exit=1", "--export=ALL", "bash", "-c", _AS_RANK, "rank"]
-    inherited = {name: value for name, value in env.items() if not _PER_TASK.fullmatch(name)}
-    return subprocess.Popen([*srun, sys.executable, "-m", "dist_train", *arguments], env={**inherited, **shared})
+    environment = allocation.step_environment() | {
+        "MASTER_ADDR": address,
+        "MASTER_PORT": str(port),
+        "FACETRAIN_RANKS_BY_NODE": " ".join(str(node.ranks) for node in layout),
+        MAILBOX: str(mailbox),
+    }
+    start = int(os.environ.get("SLURM_RESTART_COUNT", 0)) + 1
+    say(f"{sum(node.ranks for node in layout)} rank(s) on {len(layout)} node(s); this is start number {start}.")
+    if layout[0].gpus and (cpus := allocation.cpus_per_rank(layout)) < FEW_CPUS:
+        say(f"Each GPU has {cpus or 'under one'} CPU(s), which may not keep it fed. Ask for --cpus-per-gpu 8.")
+    srun = ["srun", *allocation.srun_options(layout), "--kill-on-bad-exit=1", "--export=ALL"]
+    rank = ["bash", "-c", _AS_RANK, "rank", sys.executable, "-m", "dist_train", *arguments]
+    return subprocess.Popen([*srun, *rank], env=environment)
 
 
 def run_ranks(arguments: Sequence[str]) -> int:
@@ -115,11 +114,10 @@ def experiment_part(folder: str, *names: str) -> int:
 
 
 if __name__ == "__main__":
-    kind, *given = sys.argv[1:]
-    sys.exit(
-        build_part(given)
-        if kind == "build"
-        else experiment_part(*given)
-        if kind == "experiment"
-        else run_ranks(sys.argv[1:])
-    )
+    match sys.argv[1:]:
+        case ["build", *flags]:
+            sys.exit(build_part(flags))
+        case ["experiment", *given]:
+            sys.exit(experiment_part(*given))
+        case command:
+            sys.exit(run_ranks(command))

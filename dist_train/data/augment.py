@@ -1,4 +1,4 @@
-"""Drawing augmentation parameters. The loaders only apply them, in the order: reduce, resize, gain, noise, flip."""
+"""Drawing augmentation parameters, which the loaders apply in the order: reduce, resize, gain, noise, flip, crop."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -40,16 +40,23 @@ class Plan(NamedTuple):
     flip: NDArray[np.bool_]
 
 
-def draw(seed: int, step: int, batch_size: int, share: slice = slice(None)) -> NDArray[np.float64]:
-    """The random numbers of a global batch, or of a share of it: a row for each sample."""
-    return uniform(seed_for(seed, "augment", step), 5 * np.arange(*share.indices(batch_size))[:, None] + np.arange(5))
+class Crop(NamedTuple):
+    """The square that is cut from each sample of a batch, after all else."""
+
+    side: int
+    corners: NDArray[np.int64]  # Top and left.
 
 
-def draw_corners(seed: int, step: int, batch_size: int, slack: int) -> NDArray[np.int64]:
-    """The top and left of each sample's random crop, from 0 to `slack`."""
-    return (
-        (uniform(seed_for(seed, "crop", step), np.arange(2 * batch_size)) * (slack + 1)).astype(np.int64).reshape(-1, 2)
-    )
+def draw(seed: int, step: int, places: int | NDArray[np.intp]) -> NDArray[np.float64]:
+    """A row of random numbers for each of some `places` in a global batch, or for that many from its start."""
+    places = np.arange(places) if isinstance(places, int) else places
+    return uniform(seed_for(seed, "augment", step), 5 * places[:, None] + np.arange(5))
+
+
+def draw_corners(seed: int, step: int, places: NDArray[np.intp], slack: int) -> NDArray[np.int64]:
+    """The top and left, from 0 to `slack`, of the random crops at some `places` in a global batch."""
+    drawn = uniform(seed_for(seed, "crop", step), 2 * places[:, None] + np.arange(2))
+    return (drawn * (slack + 1)).astype(np.int64)
 
 
 def plan(how: Augmentation, draws: NDArray[np.float64], sides: NDArray[np.int32], size: int, zoom: float) -> Plan:

@@ -27,16 +27,12 @@ class Cache:
     def path(self, shard: Shard) -> Path:
         return self.folder / f"{shard.sha256}.tar"
 
-    def read(self, shard: Shard, offset: int, size: int) -> bytes | None:
-        """The file is not kept open, since an open file would keep its space after it is evicted."""
-        try:
-            descriptor = os.open(self.path(shard), os.O_RDONLY)
-        except FileNotFoundError:
-            return None
-        try:
-            return os.pread(descriptor, size, offset)
-        finally:
-            os.close(descriptor)
+    def is_arriving(self, shard: Shard) -> bool:
+        """Whether some process is downloading it."""
+        return self._partial(shard).exists()
+
+    def _partial(self, shard: Shard) -> Path:
+        return self.folder / f"{shard.sha256}.tar{PARTIAL}"
 
     def _files(self) -> dict[Path, os.stat_result]:
         """Call with the lock held. Clears away the downloads of dead processes."""
@@ -57,8 +53,7 @@ class Cache:
 
         `may_evict` is asked about each cached file, with the time when it was last wanted.
         """
-        path = self.path(shard)
-        partial = path.with_name(path.name + PARTIAL)
+        path, partial = self.path(shard), self._partial(shard)
         file = None
         with self._lock:
             present = self._files()

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from dist_train.data.augment import Plan
+from dist_train.data.augment import Crop, Plan
 from dist_train.data.cpu import CpuDecoder, Overlapped
-from shards.errors import Failure, InputError
+from dist_train.data.jpegs import Jpegs
+from shards.errors import Failure, InputError, brief
 from shards.progress import log
 from shards.workers import in_order
 
@@ -20,10 +21,12 @@ Trial = tuple[Sequence[bytes], Plan]
 
 
 class Decoder(Protocol):
+    """Turns a batch's JPEGs into its images, in two stages."""
+
     name: str
     threads: int
 
-    def decode(self, jpegs: Sequence[bytes], plan: Plan) -> Any:
+    def decode(self, jpegs: Jpegs, plan: Plan, crop: Crop | None = None) -> Any:
         """Called in a background thread."""
 
     def deliver(self, decoded: Any) -> torch.Tensor:
@@ -32,14 +35,14 @@ class Decoder(Protocol):
 
 def difference(one: Decoder, other: Decoder, jpegs: Sequence[bytes], plan: Plan) -> float:
     """The mean absolute difference of the image on which two decoders agree least."""
-    first, second = (decoder.deliver(decoder.decode(jpegs, plan)).cpu().float() for decoder in (one, other))
+    first, second = (decoder.deliver(decoder.decode(Jpegs.of(jpegs), plan)).cpu().float() for decoder in (one, other))
     return float((first - second).abs().mean(dim=(1, 2, 3)).max())
 
 
 def rate(decoder: Decoder, jpegs: Sequence[bytes], plan: Plan, batch_size: int) -> float:
     """Images a second, over a moment's worth of full batches."""
     places = np.arange(batch_size) % len(jpegs)
-    batch = [jpegs[place] for place in places.tolist()], Plan._make(column[places] for column in plan)
+    batch = Jpegs.of([jpegs[place] for place in places.tolist()]), Plan._make(column[places] for column in plan)
     with ThreadPoolExecutor(decoder.threads) as pool:
         for count in (decoder.threads, 2 * decoder.threads + 4):  # The first round only warms it up.
             start = time.perf_counter()
@@ -50,9 +53,8 @@ def rate(decoder: Decoder, jpegs: Sequence[bytes], plan: Plan, batch_size: int) 
 
 
 def choose_decoder(
-    wanted: str, size: int, device: torch.device, threads: int, batch_size: int, load_trial: Callable[[], Trial]
+    wanted: str, cpu: CpuDecoder, size: int, device: torch.device, batch_size: int, load_trial: Callable[[], Trial]
 ) -> Decoder:
-    cpu = CpuDecoder(size, device, threads)
     if wanted != "dali" and device.type != "cuda":
         if wanted == "auto":
             log.info("Using the CPU loader, since DALI gains only on a CUDA device.")
@@ -102,10 +104,10 @@ def checked_dali(cpu: CpuDecoder, size: int, device: torch.device, batch_size: i
     except ImportError as error:
         raise InputError(f"DALI cannot be imported ({error}). Install facetrain's `{dali_extra()}` extra.") from None
     try:
-        dali = DaliDecoder(size, device, cpu.threads, batch_size)
+        dali = DaliDecoder(size, device, cpu.threads, batch_size, cpu.processes)
         gap = difference(cpu, dali, *trial)
     except Exception as error:  # DALI has no exception class of its own.
-        raise Failure(f"DALI failed on {device}: {' '.join(str(error).split())[:500]}") from None
+        raise Failure(f"DALI failed on {device}: {brief(error)}") from None
     if gap > TOLERANCE:
         raise Failure(f"DALI's pixels are up to {gap:.1f} of 255 from the CPU loader's, and the limit is {TOLERANCE}.")
     return dali

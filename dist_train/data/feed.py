@@ -1,40 +1,53 @@
 """Turning requests for rows into batches on the device, a few ahead of their use."""
 
+from collections import deque
 from collections.abc import Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dist_train.data.augment import AUGMENTATIONS, TRIAL, Augmentation, Plan, draw, plan
-from dist_train.data.decoders import choose_decoder
+from dist_train.data.augment import AUGMENTATIONS, TRIAL, Augmentation, Crop, draw, plan
+from dist_train.data.cpu import CpuDecoder
+from dist_train.data.decoders import Trial, choose_decoder
 from dist_train.data.index import FaceIndex, Rows
+from dist_train.data.processes import LoaderProcesses
 from dist_train.data.reader import LocalStore, Reader
 from dist_train.data.staging import Forecast, StagedStore
-from shards.workers import in_order
+from dist_train.hardware import inference_batch_size
+from shards.waiting import in_background, result_of
 
+T = TypeVar("T")
 MAX_BYTES_AHEAD = 1 << 30
 SHARDS_AHEAD = 4
 TRIAL_SAMPLES = 64
+WIND_DOWN = 5  # seconds for batches that are under way when their stream is closed
 
 
 class Batch(NamedTuple):
+    """One rank's samples for one step."""
+
     images: torch.Tensor  # uint8, N×3×H×W, RGB, in channels-last memory order
     labels: torch.Tensor  # int64 class numbers
     rows: torch.Tensor  # int64 row numbers in the index, on the CPU
 
 
 class Request(NamedTuple):
+    """The rows of a batch, and what is to be done to them."""
+
     rows: Rows
     augmentation: Augmentation = AUGMENTATIONS["none"]
     draws: NDArray[np.float64] | None = None
     forecast: Forecast = dict
-    crop: tuple[int, NDArray[np.int64]] | None = None  # A side, and each sample's top and left.
+    crop: Crop | None = None
 
 
 class Feed:
+    """Reads, decodes and delivers batches in the background. Its own threads only do what is done once a batch."""
+
     def __init__(
         self,
         index: FaceIndex,
@@ -49,57 +62,70 @@ class Feed:
         zoom: float = 1.0,
         shards_in_use: int = 0,
     ) -> None:
-        """`batch_size` is the largest request. `trial_rows` are the rows that DALI is first tried on."""
+        """No request may be larger than both `batch_size` and a batch for inference. DALI is tried on `trial_rows`."""
         if device.type == "cuda" and device.index is None:
             device = torch.device("cuda", torch.cuda.current_device())
         self.index, self.device, self.batch_size = index, device, batch_size
+        self.inference_batch_size = inference_batch_size(image_size, device)
+        self._largest = max(batch_size, self.inference_batch_size)
         self._size, self.zoom = image_size, zoom
         self.reader = Reader(index, store, shards_in_use)
+        self.processes = LoaderProcesses(store.files, workers, at_once=device.type == "cuda")
+        cpu = CpuDecoder(image_size, device, workers, self.processes)
+        self.decoder = choose_decoder(loader, cpu, image_size, device, self._largest, lambda: self.trial(trial_rows))
 
-        def trial() -> tuple[list[bytes], Plan]:
-            rows = trial_rows[:: -(-len(trial_rows) // min(batch_size, TRIAL_SAMPLES))]
-            return self._load(Request(rows, TRIAL, draw(0, 0, len(rows))))
+    def trial(self, rows: Rows) -> Trial:
+        """A few of `rows`, with every augmentation, on which to compare decoders."""
+        rows = rows[: min(self.batch_size, TRIAL_SAMPLES)]  # Neighbours, since a far store may send whole shards.
+        jpegs, sides = self._result_of(in_background(lambda: self.reader.read(rows)))
+        return jpegs, plan(TRIAL, draw(0, 0, len(rows)), sides, self._size, self.zoom)
 
-        self.decoder = choose_decoder(loader, image_size, device, workers, batch_size, trial)
+    def _result_of(self, future: Future[T]) -> T:
+        return result_of(future, f"images from {self.index.data.name}", self.reader.store.progress)
 
-    def _load(self, request: Request) -> tuple[list[bytes], Plan]:
+    def _decode(self, request: Request) -> Any:
+        samples, sides = self.reader.locate(request.rows)
+        self.reader.store.expect(request.forecast, samples)
         draws = draw(0, 0, len(request.rows)) if request.draws is None else request.draws
-        jpegs, sides = self.reader.read(request.rows)
-        return jpegs, plan(request.augmentation, draws, sides, self._size, self.zoom)
+        how = plan(request.augmentation, draws, sides, self._size, self.zoom)
+        return self.reader.supply(request.rows, samples, lambda jpegs: self.decoder.decode(jpegs, how, request.crop))
 
     def batches(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
-        def work(request: Request) -> tuple[Request, Any]:
-            self.reader.store.expect(request.forecast)
-            return request, self.decoder.decode(*self._load(request))
-
         threads = self.decoder.threads
-        ahead = max(2, min(2 * threads, MAX_BYTES_AHEAD // (3 * self.batch_size * self._size**2)))
-        with ThreadPoolExecutor(threads, "facetrain-loader") as pool:
-            for request, decoded in in_order(pool, work, requests, ahead):
-                images = self.decoder.deliver(decoded)
-                if request.crop:
-                    side, corners = request.crop
-                    places = zip(images, corners.tolist(), strict=True)
-                    images = torch.stack([image[top : top + side, left : left + side] for image, (top, left) in places])
-                yield self.batch(images.permute(0, 3, 1, 2), request.rows)
+        ahead = max(2, min(2 * threads, MAX_BYTES_AHEAD // (3 * self._largest * self._size**2)))
+        pool = ThreadPoolExecutor(threads, "facetrain-loader")
+        submitted = ((request.rows, pool.submit(self._decode, request)) for request in requests)
+        under_way = deque[tuple[Rows, Future[Any]]]()
+        try:
+            under_way.extend(islice(submitted, ahead))
+            while under_way:
+                under_way.extend(islice(submitted, 1))
+                rows, decoding = under_way.popleft()
+                images = self.decoder.deliver(self._result_of(decoding))
+                yield self.batch(images.permute(0, 3, 1, 2), rows)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # A stalled store may hold its threads for ever.
+            wait([future for _, future in under_way if not future.cancelled()], WIND_DOWN)
 
     def batch(self, inputs: torch.Tensor, rows: Rows) -> Batch:
         labels = torch.from_numpy(self.index.codes[rows].astype(np.int64))
         return Batch(inputs, labels.to(self.device, non_blocking=True), torch.from_numpy(rows.astype(np.int64)))
 
-    def once(self, rows: Rows, rank: int = 0, world_size: int = 1) -> Generator[Batch, None, None]:
+    def once(self, rows: Rows, rank: int = 0, world_size: int = 1, size: int = 0) -> Generator[Batch, None, None]:
         """Each row exactly once over the ranks, unaugmented, in batches that are the same at any number of ranks."""
-        return self.batches(self.stretch(rows, start) for start in self.starts(rows, rank, world_size))
+        size = size or self.batch_size
+        return self.batches(self.request_at(rows, start, size) for start in batch_starts(rows, size, rank, world_size))
 
-    def starts(self, rows: Rows, rank: int, world_size: int) -> range:
-        """Where a rank's batches begin in a pass through `rows`."""
-        return range(0, len(rows), self.batch_size)[rank::world_size]
-
-    def stretch(self, rows: Rows, start: int) -> Request:
+    def request_at(self, rows: Rows, start: int, size: int) -> Request:
         """The batch that begins at `start` in a pass through ascending `rows`."""
 
         def forecast() -> dict[int, float]:
             counts = np.diff(np.searchsorted(rows[start:], self.index.starts.astype(rows.dtype)))
             return {int(shard): float(counts[shard]) for shard in np.flatnonzero(counts)[:SHARDS_AHEAD]}
 
-        return Request(rows[start : start + self.batch_size], forecast=forecast)
+        return Request(rows[start : start + size], forecast=forecast)
+
+
+def batch_starts(rows: Rows, size: int, rank: int, world_size: int) -> range:
+    """Where a rank's batches begin in a pass through `rows`."""
+    return range(0, len(rows), size)[rank::world_size]

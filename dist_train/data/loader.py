@@ -3,16 +3,21 @@
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from dist_train.data.augment import AUGMENTATIONS, draw, draw_corners
-from dist_train.data.feed import Batch, Feed, Request
+from dist_train.data.augment import AUGMENTATIONS, Crop, draw, draw_corners
+from dist_train.data.dealing import places_of_rank
+from dist_train.data.feed import Batch, Feed, Request, batch_starts
 from dist_train.data.framing import zoom_for
 from dist_train.data.index import FaceIndex
 from dist_train.data.randomness import seed_for
 from dist_train.data.reader import open_data
 from dist_train.data.sampler import Sampler
+from dist_train.data.sizing import batch_size_for
 from dist_train.data.splits import TRAIN_NAMES, Splits
 from dist_train.hardware import default_device
 from shards.errors import InputError, unknown
@@ -23,9 +28,9 @@ class FaceLoader:
     """Batches of faces from a shard set. Each pass over it is the next epoch. See docs/loader.md.
 
     `split` is `train` (the training splits, less the rows carved from them), `holdout` (the carved validation rows),
-    the name of another split, or a list of splits to train on. `batch_size` is the global batch, over all ranks.
-    The training split defaults to `balanced` sampling with `vmer` augmentation; any other to `once`, which serves
-    each labelled row exactly once over the ranks, unaugmented.
+    the name of another split, or a list of splits to train on. `batch_size` is the global batch, over all ranks;
+    `auto` takes it from the number of rows. The training split defaults to `balanced` sampling with `vmer`
+    augmentation; any other to `once`, which serves each labelled row exactly once over the ranks, unaugmented.
     """
 
     def __init__(
@@ -34,7 +39,7 @@ class FaceLoader:
         split: str | Sequence[str] = "train",
         label: str | None = None,
         image_size: int = 224,
-        batch_size: int = 64,
+        batch_size: int | Literal["auto"] = 64,
         sampling: str | None = None,
         augment: str | None = None,
         seed: int = 0,
@@ -54,16 +59,11 @@ class FaceLoader:
         cache: str | Path | None = None,
         cache_gb: float | None = None,
     ) -> None:
-        if not 0 <= rank < world_size <= batch_size:
-            raise InputError(
-                f"Rank {rank} of {world_size} cannot share a global batch of {batch_size}: "
-                "ranks count from 0, and each needs at least one sample."
-            )
         if min(image_size, shuffle_window) < 1 or not (0 <= val_fraction <= 0.5 and 0 <= test_fraction <= 0.5):
             raise InputError("image_size and shuffle_window must be positive, and the fractions between 0 and 0.5.")
         if not 0.5 <= crop_fraction <= 1:
             raise InputError(f"crop_fraction is {crop_fraction}, and must be between 0.5 and 1.")
-        shard_set, store = open_data(data, cache, cache_gb, world_size)
+        self.opened = shard_set, store = open_data(data, cache, cache_gb, world_size)
         self.index = index = FaceIndex(shard_set, label)
         self.classes = index.classes
         if not isinstance(split, str):
@@ -82,6 +82,12 @@ class FaceLoader:
         self.rows = self.splits.train if training else index.labelled(self.splits.rows(split))
         if not len(self.rows):
             raise InputError(f"No face in {split} has the label {index.label!r}.")
+        self.batch_size = batch_size = batch_size_for(len(self.rows)) if batch_size == "auto" else batch_size
+        if not 0 <= rank < world_size <= batch_size:
+            raise InputError(
+                f"Rank {rank} of {world_size} cannot share a global batch of {batch_size}: "
+                "ranks count from 0, and each needs at least one sample."
+            )
         self.sampler = (
             None if sampling == "once" else Sampler(index, self.rows, sampling, batch_size, seed, shuffle_window)
         )
@@ -98,10 +104,10 @@ class FaceLoader:
             shards_in_use=self.sampler.shards_in_use if self.sampler else 0,
             zoom=zoom_for(face_ratio, shard_set.manifest.framing.face_ratio, shard_set) if face_ratio else 1.0,
         )
-        self._starts = self.feed.starts(self.rows, rank, world_size)
+        self._starts = batch_starts(self.rows, self.feed.batch_size, rank, world_size)
         self.epoch = 0
         self._augmentation, self._seed = AUGMENTATIONS[augment], seed
-        self._batch_size, self._share = batch_size, slice(rank, None, world_size)
+        self._rank, self._world_size = rank, world_size
 
     def __len__(self) -> int:
         """This rank's batches in an epoch. Under `once`, a rank may have one fewer than another."""
@@ -121,14 +127,21 @@ class FaceLoader:
         """This rank's batches for the steps `start` to `stop - 1`, across epochs. To resume, start later."""
         return self.feed.batches(map(self.request, range(start, stop)))
 
+    def places(self, step: int) -> NDArray[np.intp]:
+        """Where this rank's samples stand in the global batch of `step`."""
+        return places_of_rank(step, self.batch_size, self._rank, self._world_size)
+
     def request(self, step: int) -> Request:
         if self.sampler:
-            rows, draws = self.sampler.batch(step)[self._share], draw(self._seed, step, self._batch_size, self._share)
-            crop = None
-            if slack := self.uncropped_size - self.image_size:
-                crop = self.image_size, draw_corners(self._seed, step, self._batch_size, slack)[self._share]
-            return Request(rows, self._augmentation, draws, partial(self.sampler.forecast, step), crop)
+            places, slack = self.places(step), self.uncropped_size - self.image_size
+            return Request(
+                rows=self.sampler.batch(step)[places],
+                augmentation=self._augmentation,
+                draws=draw(self._seed, step, places),
+                forecast=partial(self.sampler.forecast, step),
+                crop=Crop(self.image_size, draw_corners(self._seed, step, places, slack)) if slack else None,
+            )
         start = self._starts[step % len(self)]
-        plain = self.feed.stretch(self.rows, start)
+        plain = self.feed.request_at(self.rows, start, self.feed.batch_size)
         draws = draw(seed_for(self._seed, start), step // len(self), len(plain.rows))
         return plain._replace(augmentation=self._augmentation, draws=draws)

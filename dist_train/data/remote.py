@@ -8,19 +8,22 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 import xxhash
 
-from shards import files
+from shards import files, locks
 from shards.errors import Failure, InputError, without_secrets
 from shards.format import INDEX, MANIFEST, ShardSet
+from shards.waiting import in_background, result_of
 
 T = TypeVar("T")
 WAITS = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8, 15, 30)  # seconds before each further try
 TRIES_IF_GARBLED = 5
 CHUNK = 16 << 20
+RANGES_AT_ONCE = 16  # For each batch, on a file system that takes them one at a time.
 
 
 class Garbled(Exception):
@@ -32,6 +35,8 @@ def is_url(location: object) -> bool:
 
 
 class Remote:
+    """Reads files and byte ranges from one place, tries again when that fails, and counts the bytes."""
+
     def __init__(self, location: str) -> None:
         import fsspec
 
@@ -41,6 +46,7 @@ class Remote:
         except (ImportError, ValueError) as error:
             raise InputError(f"{self.name} cannot be opened: {error}") from None
         self._root = root.rstrip("/")
+        self.has_ranges = True  # `mirror` finds out.
         self.fetched = 0  # bytes
         self._counting = threading.Lock()
 
@@ -69,9 +75,28 @@ class Remote:
 
     def chunks(self, path: str, size: int | None = None) -> Iterator[bytes]:
         full = f"{self._root}/{path}"
+        if not self.has_ranges:
+            with self._fs.open(full, block_size=0) as stream:
+                while chunk := stream.read(CHUNK):
+                    yield self._count(chunk)
+            return
         size = self._fs.size(full) if size is None else size
         for start in range(0, size, CHUNK):
-            yield self._count(self._fs.cat_file(full, start=start, end=min(size, start + CHUNK)))
+            yield self._count(self._range(full, start, min(size, start + CHUNK)))
+
+    def _range(self, full: str, start: int, end: int) -> bytes:
+        """Those bytes and no more. A buffered file, as hf:// opens for this, would read megabytes ahead."""
+        unbuffered = {} if self._fs.async_impl else {"cache_type": "none"}
+        content: bytes = self._fs.cat_file(full, start=start, end=end, **unbuffered)
+        return content
+
+    def _answers(self, paths: list[str], starts: list[int], ends: list[int]) -> Sequence[object]:
+        """The bytes of each range, or its error. They are asked for side by side."""
+        if self._fs.async_impl:
+            return list(self._fs.cat_ranges(paths, starts, ends, on_error="return"))
+        with ThreadPoolExecutor(RANGES_AT_ONCE) as pool:
+            futures = [pool.submit(self._range, *each) for each in zip(paths, starts, ends, strict=True)]
+        return [future.exception() or future.result() for future in futures]
 
     def ranges(self, wanted: Sequence[tuple[str, int, int, int]]) -> list[bytes | None]:
         """For each (path, offset, size, checksum), its bytes, or None if they keep failing the checksum."""
@@ -81,24 +106,27 @@ class Remote:
             missing = [number for number, content in enumerate(found) if content is None]
             paths, starts, sizes, checksums = zip(*(wanted[number] for number in missing), strict=True)
             ends = [start + size for start, size in zip(starts, sizes, strict=True)]
-            answers = self._fs.cat_ranges(
-                [f"{self._root}/{path}" for path in paths], list(starts), ends, on_error="return"
-            )
+            answers = self._answers([f"{self._root}/{path}" for path in paths], list(starts), ends)
             for number, answer, checksum in zip(missing, answers, checksums, strict=True):
                 if isinstance(answer, bytes) and xxhash.xxh3_64_intdigest(self._count(answer)) == checksum:
                     found[number] = answer
             if None in found:
                 raise next((answer for answer in answers if isinstance(answer, Exception)), Garbled())
 
-        with contextlib.suppress(Garbled):
-            self.retrying("<its shards>", attempt)
+        if wanted:
+            with contextlib.suppress(Garbled):
+                self.retrying("<its shards>", attempt)
         return found
 
     def mirror(self, cache: Path) -> ShardSet:
         """Copy the manifest and the index to the cache, once for each node, and open them there."""
-        import filelock
+
+        def patiently(path: str, attempt: Callable[[], T]) -> T:
+            fetching = in_background(lambda: self.retrying(path, attempt))
+            return result_of(fetching, f"{self.name}/{path}", lambda: self.fetched)
 
         def manifest() -> Path:
+            self.has_ranges = len(self._range(f"{self._root}/{MANIFEST}", 0, 2)) <= 2
             content = b"".join(self.chunks(MANIFEST))
             folder = cache / f"set-{xxhash.xxh3_128_hexdigest(content)}"
             with tempfile.TemporaryDirectory(dir=cache) as scratch:
@@ -121,10 +149,10 @@ class Remote:
             return (data.folder / INDEX).exists() and files.sha256(data.folder / INDEX) == data.manifest.files[INDEX]
 
         try:
-            data = ShardSet(self.retrying(MANIFEST, manifest), self.name)
-            with filelock.FileLock(data.folder / "lock"):
+            data = ShardSet(patiently(MANIFEST, manifest), self.name)
+            with locks.claim(data.folder / "lock", f"the index of {self.name}", wait=True):
                 if not has_index():
-                    self.retrying(INDEX, index)
+                    patiently(INDEX, index)
         except Garbled as name:
             raise InputError(f"{self.name}/{name} is damaged. Restore it, or upload the shard set again.") from None
         return data

@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-import xxhash
+import numpy as np
 
 from dist_train.data.cache import Cache
+from dist_train.data.jpegs import SHARD, SIZE, Samples, ShardFiles
 from dist_train.data.remote import Garbled, Remote
-from shards.errors import Failure
+from shards.errors import Failure, InputError
 from shards.format import Shard
 from shards.progress import log
 
 Forecast = Callable[[], dict[int, float]]  # The shards that come next, soonest first, and the rows used from each.
-Sample = tuple[int, int, int, int]  # shard, offset, size, checksum
 
 WORTH_STAGING = 0.3  # The share of a shard that a node must be about to use, if it cannot keep it.
 ABANDONED_AFTER = 60  # seconds without being wanted, for a shard of another set
@@ -25,14 +25,20 @@ LOOK_EVERY = 0.05  # seconds
 
 
 class StagedStore:
-    """Reads never wait for staging, so neither the cap nor a slow download can change or hold up a batch."""
+    """Reads do not wait for staging, so neither the cap nor a slow download can change or hold up a batch.
+
+    The exception is a server that sends no byte ranges. From that, a sample can be had only with its whole shard.
+    """
 
     def __init__(self, shards: Sequence[Shard], remote: Remote, cache: Cache, node_share: float) -> None:
         """`node_share` is the share of every batch that this node's ranks read."""
         self._shards, self.remote, self._cache, self._node_share = shards, remote, cache, node_share
         self._ours = {cache.path(shard) for shard in shards}
+        # An open file would keep its space after it is evicted.
+        self.files = ShardFiles([str(cache.path(shard).absolute()) for shard in shards], keep_open=0)
         self._given_up: set[int] = set()
-        self._forecast: Forecast | None = None
+        self._forecast: Forecast | None = None  # One that the stager has yet to act on.
+        self._latest_forecast: Forecast = dict
         self._stager: threading.Thread | None = None
         self._turn = threading.Lock()
         self.used = 0  # bytes
@@ -40,27 +46,63 @@ class StagedStore:
     def name(self, shard: int) -> str:
         return f"{self.remote.name}/{self._shards[shard].path}"
 
-    def read(self, samples: Sequence[Sample]) -> list[bytes | None]:
-        found = [self._cached(*sample) for sample in samples]
-        if missing := [number for number, content in enumerate(found) if content is None]:
-            wanted = [(self._shards[samples[number][0]].path, *samples[number][1:]) for number in missing]
-            for number, content in zip(missing, self.remote.ranges(wanted), strict=True):
-                found[number] = content
-        with self._turn:
-            self.used += sum(sample[2] for sample in samples)
+    def progress(self) -> object:
+        """Changes for as long as bytes arrive, for this process or for another on the node."""
+        return self.remote.fetched, set(self._cache.folder.glob("*.tar"))
+
+    def recover(self, samples: Samples) -> list[bytes | None]:
+        """Fetch samples that `files` could not give. None for one that is damaged in the store itself."""
+        found = self.files.read(samples)  # Their shards may have arrived meanwhile.
+        missing = [place for place, content in enumerate(found) if content is None]
+        for number in np.unique(samples[missing, SHARD]).tolist():
+            self._discard_if_spoiled(number, samples[missing])
+        if not self.remote.has_ranges:
+            return self._read_from_whole_shards(samples)
+        wanted = [(self._shards[shard].path, *rest) for shard, *rest in samples[missing].tolist()]
+        for place, content in zip(missing, self.remote.ranges(wanted), strict=True):
+            found[place] = content
         return found
 
-    def _cached(self, shard: int, offset: int, size: int, checksum: int) -> bytes | None:
-        content = self._cache.read(self._shards[shard], offset, size)
-        if content is not None and xxhash.xxh3_64_intdigest(content) != checksum:
-            self._cache.path(self._shards[shard]).unlink(missing_ok=True)
-            return None
-        return content
+    def _discard_if_spoiled(self, number: int, samples: Samples) -> None:
+        path = self._cache.path(self._shards[number])
+        if path.exists() and None in self.files.read(samples[samples[:, SHARD] == number]):
+            path.unlink(missing_ok=True)
 
-    def expect(self, forecast: Forecast) -> None:
-        """Say what will be read next. The stager ends once it has nothing new to act on."""
+    def _read_from_whole_shards(self, samples: Samples) -> list[bytes | None]:
+        found: dict[int, bytes | None] = {}
+        for number in np.unique(samples[:, SHARD]).tolist():
+            self._stage_now(number)
+            places = np.flatnonzero(samples[:, SHARD] == number)
+            found.update(zip(places.tolist(), self.files.read(samples[places]), strict=True))
+        return [found[place] for place in range(len(samples))]
+
+    def _stage_now(self, number: int) -> None:
+        """Refuses to evict a shard that is about to be used, since it would be fetched again for each batch."""
+        shard, path = self._shards[number], self._cache.path(self._shards[number])
+        in_use = [self._shards[each] for each in {number, *self._latest_forecast()}]
+        wanted = set(map(self._cache.path, in_use))
+        while not path.exists():
+            try:
+                with self._cache.room_for(shard, lambda other, _: other not in wanted) as file:
+                    if file:
+                        self._download(shard, file)
+            except Garbled:
+                raise InputError(f"{self.name(number)} fails its checksum. Restore it, or upload it again.") from None
+            needed = sum(each.size for each in in_use)
+            if not path.exists() and not self._cache.is_arriving(shard) and needed > self._cache.cap:
+                raise InputError(
+                    f"{self.remote.name} sends only whole files, and the shards in use take {needed / 1e9:.2g} GB, "
+                    f"which is over the cache's {self._cache.cap / 1e9:.2g} GB. Raise --cache-gb, or use a server "
+                    "that supports Range requests."
+                )
+            if not file:
+                time.sleep(LOOK_EVERY)
+
+    def expect(self, forecast: Forecast, samples: Samples) -> None:
+        """Say what is being read, and what will be next. The stager ends once it has nothing new to act on."""
         with self._turn:
-            self._forecast = forecast
+            self.used += int(samples[:, SIZE].sum())
+            self._forecast = self._latest_forecast = forecast
             if not self._stager:
                 self._stager = threading.Thread(target=self._stage, name="facetrain-stager", daemon=True)
                 self._stager.start()
@@ -105,7 +147,7 @@ class StagedStore:
                         return True
             except (Garbled, Failure, OSError) as error:
                 self._given_up.add(number)
-                log.warning(f"{self.name(number)} is read by byte range, since staging it failed: {error}")
+                log.warning(f"{self.name(number)} is fetched as it is needed, since staging it failed: {error}")
         return False
 
     def _download(self, shard: Shard, file: BinaryIO) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dist_train.config import CARVING
 from dist_train.data.feed import Feed
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.reader import open_data
+from dist_train.data.reader import Opened, open_data
 from dist_train.data.splits import HOLDOUT, Splits
 from dist_train.evaluation import ages, metrics, results
 from dist_train.evaluation.audit import group_codes, uneven_loss
@@ -20,6 +20,7 @@ from dist_train.evaluation.matching import BETWEEN, UNMAPPED, label_for, match_c
 from dist_train.evaluation.outcomes import Column, Outcomes
 from dist_train.evaluation.seen import hashes_of
 from dist_train.evaluation.settings import EvaluateSettings
+from dist_train.hardware import inference_batch_size
 from dist_train.models.store import SEEN, StoredModel
 from dist_train.ranks import Ranks
 from shards.errors import InputError
@@ -42,25 +43,33 @@ class Selection:
     account: dict[str, Any]  # Goes into metrics.json.
 
 
-def evaluate(run: Path, settings: EvaluateSettings, ranks: Ranks) -> dict[str, Any]:
+def evaluate(run: Path, settings: EvaluateSettings, ranks: Ranks, opened: Opened | None = None) -> dict[str, Any]:
+    """A run passes the data that it has `opened`, since by now --data may lead elsewhere."""
     out = Path(settings.out)
     ranks.decide(lambda: results.check_folder(out))
     model = ranks.main_first(lambda: StoredModel.open(run))
-    data, store = ranks.main_first(lambda: open_data(settings.data, settings.cache, settings.cache_gb, ranks.count))
+    data, store = opened or ranks.main_first(
+        lambda: open_data(settings.data, settings.cache, settings.cache_gb, ranks.count)
+    )
     chosen = ranks.main_first(lambda: select(model, data, settings))
     classifier, about = ranks.main_first(model.classifier).on(ranks.device), model.about
     ranks.decide(lambda: out.mkdir(parents=True, exist_ok=True))
-    feed = Feed(
-        chosen.index,
-        store,
-        chosen.rows,
-        image_size=about.preprocessing.image_size,
-        batch_size=settings.batch_size,
-        loader=settings.loader,
-        device=ranks.device,
-        workers=settings.workers or ranks.cores,
-        zoom=chosen.zoom,
-    )
+
+    def make_feed(loader: str) -> Feed:
+        size = about.preprocessing.image_size
+        return Feed(
+            chosen.index,
+            store,
+            chosen.rows,
+            image_size=size,
+            batch_size=settings.batch_size or inference_batch_size(size, ranks.device),
+            loader=loader,
+            device=ranks.device,
+            workers=settings.workers or ranks.cores,
+            zoom=chosen.zoom,
+        )
+
+    feed = ranks.following_main(make_feed, str(settings.loader), lambda feed: feed.decoder.name)
     batches = feed.once(chosen.rows, ranks.rank, ranks.count)
     found = probabilities(classifier, len(about.classes), batches, chosen.rows, ranks)
 

@@ -19,7 +19,9 @@ class EvaluateSettings(DataSettings, _Scoring):
     face_ratio: float | None = Field(
         None, gt=0, le=2, description="how much of a crop the face spans, for a model or data that does not record it"
     )
-    batch_size: int = Field(64, ge=1, le=1 << 17, description="images in a batch, on each rank")
+    batch_size: int | None = Field(
+        None, ge=1, le=1 << 17, description="images in a batch, on each rank (default: 64, and more on a GPU)"
+    )
 
 
 class PredictionsSettings(_Scoring):

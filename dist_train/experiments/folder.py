@@ -15,9 +15,12 @@ FORMAT_VERSION = 1
 PLAN = "experiment.json"
 
 
-class Task(BaseModel):
+class PlannedRun(BaseModel):
+    """What one run of an experiment is to do."""
+
     flags: dict[str, Any]  # Those of `facetrain train`, less --out.
     others: dict[str, str] = {}  # The further shard sets to score it on: fingerprint, location.
+    weights_checksum: str | None = None  # Of the file that its flags name.
 
 
 class Row(BaseModel):
@@ -38,7 +41,7 @@ class Plan(BaseModel):
     datasets: dict[str, Dataset]
     studies: dict[str, Study]
     rows: dict[str, list[Row]]  # For each study.
-    tasks: dict[str, Task]
+    tasks: dict[str, PlannedRun]
     departures: list[str]
 
     def updated(self, new: "Plan") -> "Plan":
@@ -78,8 +81,8 @@ class Folder:
     def plan(self) -> Plan:
         return Plan.model_validate(files.read_sealed(self.path / PLAN, FORMAT_VERSION))
 
-    def task(self, name: str) -> Task:
-        return Task.model_validate_json((self.path / "tasks" / f"{name}.json").read_bytes())
+    def task(self, name: str) -> PlannedRun:
+        return PlannedRun.model_validate_json((self.path / "tasks" / f"{name}.json").read_bytes())
 
     def run(self, name: str) -> Path:
         return self.path / "runs" / name
@@ -95,7 +98,7 @@ class Folder:
         scores: dict[str, Any] = json.loads(path.read_bytes())
         return scores if scores["model_step"] == json.loads(result.read_bytes())["model_step"] else None
 
-    def is_finished(self, name: str, task: Task) -> bool:
+    def is_finished(self, name: str, task: PlannedRun) -> bool:
         return all(self.scores(name, other) for other in (None, *task.others))
 
     def failure_note(self, name: str) -> Path:

@@ -17,9 +17,10 @@ from dist_train.data.remote import is_url
 from dist_train.data.splits import Splits
 from dist_train.evaluation.matching import label_for, match_classes, match_framing
 from dist_train.experiments.definition import ExperimentSettings, Study, read_definition
-from dist_train.experiments.folder import Dataset, Plan, Row, Task
+from dist_train.experiments.folder import PLAN, Dataset, Folder, Plan, PlannedRun, Row
 from dist_train.models import backbones, tensors
 from dist_train.training import origin
+from dist_train.training.run import Run
 from shards import files
 from shards.errors import InputError, unknown, without_folders, without_secrets
 from shards.format import ShardSet
@@ -45,7 +46,7 @@ def make_plan(name: str, settings: ExperimentSettings, flags: Mapping[str, Any])
     if sum(math.prod(map(len, study.grid.values())) for study in studies.values()) > MAX_RUNS:
         raise InputError(f"{name} has over {MAX_RUNS:,} runs, which is the limit.")
 
-    planner = _Planner(_locations(settings.data, studies), path.parent, flags, axes)
+    planner = _Planner(_locations(settings.data, studies), path.parent, flags, axes, Folder(Path(settings.out)))
     rows = {key: planner.rows(key, study) for key, study in studies.items()}
     changed = {key: value for key, value in flags.items() if key not in config.FREE_ON_RESUME - config.LENGTH}
     typed = [f"--{key.replace('_', '-')} {without_folders(_label(value))}" for key, value in changed.items()]
@@ -115,15 +116,22 @@ def _label(value: Any) -> str:
 
 class _Planner:
     def __init__(
-        self, locations: dict[str, str], home: Path, flags: Mapping[str, Any], typed_axes: Mapping[str, Any]
+        self,
+        locations: dict[str, str],
+        home: Path,
+        flags: Mapping[str, Any],
+        typed_axes: Mapping[str, Any],
+        folder: Folder,
     ) -> None:
         self._locations, self._home, self._flags = locations, home, flags
         self._typed = {*flags, *typed_axes}
         self.sets: dict[str, ShardSet] = {
             name: open_data(place, flags.get("cache")).data for name, place in locations.items()
         }
-        self.tasks: dict[str, Task] = {}
+        self.tasks: dict[str, PlannedRun] = {}
         self._checksum = cache(tensors.checksum)
+        self._folder = folder
+        self._earlier = folder.plan().tasks if (folder.path / PLAN).is_file() else {}
 
     def rows(self, key: str, study: Study) -> list[Row]:
         if study.mean_over and study.mean_over not in study.grid:
@@ -189,5 +197,28 @@ class _Planner:
             decisive["weights"] = self._checksum(weights)
         digest = files.digest([decisive, bool(settings.feature_cache), data.fingerprint])
         name = re.sub(r"\W", "_", settings.backbone) + f"-{settings.image_size}-{digest[:8]}"
-        self.tasks.setdefault(name, Task(flags=flags))
+        planned = PlannedRun(flags=flags, weights_checksum=decisive.get("weights"))
+        if name not in self._earlier:
+            name = self._begun_under_other_defaults(planned, settings, data, free) or name
+        self.tasks.setdefault(name, planned)
         return name
+
+    def _begun_under_other_defaults(
+        self, planned: PlannedRun, settings: config.TrainSettings, data: ShardSet, free: Set[str]
+    ) -> str | None:
+        """A run's name comes from its values, so it changes when a release changes a recipe. The run must carry on."""
+
+        def asked_for(run: PlannedRun) -> dict[str, Any]:
+            return {key: value for key, value in run.flags.items() if key == "recipe" or key not in free}
+
+        chosen = settings.model_dump(include=config.chosen(planned.flags) - free)
+        for name, earlier in self._earlier.items():
+            same_weights = earlier.weights_checksum in (None, planned.weights_checksum)
+            run = Run(self._folder.run(name))
+            if (
+                asked_for(earlier) == asked_for(planned)
+                and same_weights
+                and run.was_begun_with(chosen, data.fingerprint)
+            ):
+                return name
+        return None

@@ -17,14 +17,14 @@ from dist_train import config
 from dist_train.evaluation.evaluate import evaluate
 from dist_train.evaluation.settings import EvaluateSettings
 from dist_train.experiments.definition import ExperimentSettings
-from dist_train.experiments.folder import PLAN, Folder, Task
+from dist_train.experiments.folder import PLAN, Folder, PlannedRun
 from dist_train.experiments.planning import make_plan
 from dist_train.experiments.summary import summarise
 from dist_train.models import backbones
 from dist_train.ranks import Ranks
 from dist_train.training.run import LOCK
 from dist_train.training.train import train
-from shards import files
+from shards import files, locks
 from shards.errors import Failure, InputError
 from shards.info import aligned
 from shards.progress import log
@@ -35,7 +35,8 @@ from shards.workers import CORES, cores
 def experiment(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]) -> None:
     if (settings.slurm and settings.parallel) or (settings.sbatch and not settings.slurm):
         raise InputError("--parallel is for runs on this machine, and --sbatch for those with --slurm.")
-    plan, folder = make_plan(name, settings, flags), Folder(Path(settings.out).resolve())
+    folder = Folder(Path(settings.out).resolve())
+    plan = make_plan(name, settings, flags)
     if not (folder.path / PLAN).is_file():
         files.require_empty(folder.path, "experiment", but=[LOCK, "tasks", "logs"])
     waiting = [name for name, task in plan.tasks.items() if not folder.is_finished(name, task)]
@@ -48,7 +49,7 @@ def experiment(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]
         print(f"{len(waiting)} of {len(plan.tasks)} runs are still to do.")
         return
     folder.path.mkdir(parents=True, exist_ok=True)
-    with files.claim(folder.path / LOCK, str(folder.path)):
+    with locks.claim(folder.path / LOCK, str(folder.path)):
         folder.save(folder.plan().updated(plan) if settings.studies and (folder.path / PLAN).is_file() else plan)
         log.info(f"{len(waiting)} of {len(plan.tasks)} runs are still to do. Their logs go to {folder.path / 'logs'}")
         if waiting and settings.slurm:
@@ -59,7 +60,7 @@ def experiment(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]
             raise Failure(f"{len(failures)} of {len(plan.tasks)} runs failed. The same command tries them again.")
 
 
-def _warn_of_downloads(tasks: Iterable[Task]) -> None:
+def _warn_of_downloads(tasks: Iterable[PlannedRun]) -> None:
     """On nodes with no network, those runs would wait in the queue only to fail."""
     runs, missing = (config.resolve(task.flags | {"out": ""}) for task in tasks), []
     for name in sorted({run.backbone for run in runs if not run.weights}):

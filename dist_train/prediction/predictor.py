@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from dist_train.data import framing
+from dist_train.data import framing, pixels
 from dist_train.data.augment import AUGMENTATIONS, draw, plan
-from dist_train.data.cpu import CpuDecoder
 from dist_train.evaluation.inference import NOT_FINITE
 from dist_train.hardware import default_device
 from dist_train.models.classifier import Classifier
@@ -53,7 +52,6 @@ class Predictor:
         self.label, self.classes = self.about.label, self.about.classes
         self._build, self._zoom = self._cropping(detector)
         self._size = self.about.preprocessing.image_size
-        self._decoder = CpuDecoder(self._size, torch.device("cpu"), cores())
         if self._build.detector in ("yunet", "res10"):
             load_detector(self._build.detector, self._build.threshold)  # Fail, or download, before any work.
 
@@ -122,7 +120,9 @@ class Predictor:
                 jpegs.append(jpeg)
                 sides.append(side)
         plain = plan(AUGMENTATIONS["none"], draw(0, 0, len(sides)), np.array(sides, np.int32), self._size, self._zoom)
-        images = iter(self._decoder.decode(jpegs, plain).permute(0, 3, 1, 2))
+        decoded = np.empty((len(jpegs), self._size, self._size, 3), np.uint8)
+        pixels.decode(decoded, jpegs, plain, self._size, None)
+        images = iter(torch.from_numpy(decoded).permute(0, 3, 1, 2))
         return [(face, next(images) if face.status == OK else None) for face in faces]
 
     @torch.no_grad()

@@ -1,84 +1,110 @@
-"""The plain engine: one process, or several under DistributedDataParallel."""
+"""The plain engine: every rank holds the whole model, and they sum their gradients.
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+A step has three parts: `backward`, the exchange and `update`. The first and the last involve no other rank. They can
+therefore be compiled, captured and tried on each rank alone, and a trial that fails on one leaves none waiting. With
+torch's DistributedDataParallel wrapper, the collectives would be inside the backward pass.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
-from accelerate import Accelerator
-from accelerate.utils import DDPCommunicationHookType, DistributedDataParallelKwargs
 
-from dist_train.config import TrainSettings
+from dist_train.config import RunSettings
+from dist_train.data.feed import Batch
+from dist_train.hardware import autocast
 from dist_train.models.classifier import Classifier
 from dist_train.ranks import Ranks
-from dist_train.training.engine import Engine, State, Update
+from dist_train.tasks.task import Task
+from dist_train.training.engine import Engine, State
+from dist_train.training.exchange import Exchange
+from dist_train.training.graphs import Backward, GraphedStep
+from dist_train.training.plan import StepPlan
 
 
 class DdpEngine(Engine):
-    def __init__(self, model: Classifier, settings: TrainSettings, ranks: Ranks, state: State | None) -> None:
-        super().__init__(model, settings, ranks)
-        on_cpu = ranks.device.type == "cpu"
-        # DDP regroups its buckets after the first step unless it is looking for unused parameters. That changes the
-        # order of the sums, so a resumed run would differ from an unbroken one in the last bits.
-        ddp = DistributedDataParallelKwargs(
-            broadcast_buffers=False,
-            find_unused_parameters=on_cpu,
-            gradient_as_bucket_view=True,
-            bucket_cap_mb=settings.bucket_mb,
-            comm_hook=DDPCommunicationHookType.BF16 if settings.compress_gradients else DDPCommunicationHookType.NO,
-        )
-        mixed = "no" if self.precision == "fp32" else self.precision
-        self._accelerator = Accelerator(cpu=on_cpu, mixed_precision=mixed, kwargs_handlers=[ddp], dynamo_backend="no")
-        self._accelerator.gradient_accumulation_steps = 1  # The launcher's own setting would scale our loss.
-        model.on(ranks.device)
-        self.optimizer = self.make_optimizer()
-        # A lone rank under a launcher would be wrapped in DDP too, for nothing, and could not be captured as a graph.
-        self._wrapped = self._accelerator.prepare_model(model, evaluation_mode=ranks.count == 1)
-        self._stepper = self._accelerator.prepare_optimizer(self.optimizer)
+    """Data parallelism over one or more ranks. Building one involves no other rank."""
+
+    def __init__(
+        self, task: Task, settings: RunSettings, plan: StepPlan, ranks: Ranks, example: Batch | None = None
+    ) -> None:
+        """A graph is captured on the `example`. That trains on it, so `load` must follow."""
+        task.model.on(ranks.device)
+        super().__init__(task, settings, plan, ranks)
+        self._loss = torch.compile(task, dynamic=False, options={"fallback_random": True}) if plan.compile else task
+        self._scaler = torch.amp.GradScaler(ranks.device.type, enabled=plan.precision == "fp16")
+        parameters = task.trainable().values()
+        self._exchange = Exchange(parameters, task.statistics().values(), settings, ranks) if ranks.count > 1 else None
         if settings.optimizer == "sgd" and settings.momentum:
             # Fused SGD leaves its momentum uninitialised if fp16 overflows on the very first step.
-            for parameter in self.trainable().values():
+            for parameter in parameters:
                 self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        self.forward: Update = self.plain_forward
-        if state:
-            self._restore(state)
+        self.backward: Backward
+        self.update: Callable[[], None]
+        if plan.cuda_graph:
+            assert example
+            graphed = GraphedStep(self._backward, self._update, example)
+            self.backward, self.update = graphed.backward, graphed.update
+        else:
+            self.backward, self.update = self._backward, self._update
 
-    def plain_forward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return self.loss(self._wrapped(images), labels)
+    def _step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        loss = self.backward(images, labels)
+        if self._exchange:
+            self._exchange.all_reduce()
+        self.update()
+        return loss
 
-    def learn(self, images: torch.Tensor, labels: torch.Tensor, *, last: bool) -> torch.Tensor:
-        with nullcontext() if last else self._accelerator.no_sync(self._wrapped):
-            loss = self.forward(images, labels)
-            self._accelerator.backward(loss)
-        if last:
-            if self.settings.clip_norm:
-                self._accelerator.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
-            self._stepper.step()
-            self._stepper.zero_grad()
-        return loss.detach()
+    def _backward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        self.optimizer.zero_grad()
+        losses = []
+        for part in self.passes(images, labels):
+            with autocast(self.plan.precision, self.ranks.device):
+                loss = self._loss(*part)
+            self._scaler.scale(loss).backward()
+            losses.append(loss.detach())
+        if self._exchange:
+            self._exchange.pack()
+        total: torch.Tensor = sum(losses[1:], losses[0])
+        return total
+
+    def _update(self) -> None:
+        if self._exchange:
+            self._exchange.unpack()
+        if self.settings.clip_norm:
+            self._scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.task.parameters(), self.settings.clip_norm)
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
 
     @contextmanager
     def evaluating(self) -> Iterator[Classifier]:
-        self.share_statistics()
-        yield self.model.eval()
-        self.model.train()
+        with autocast(self.plan.precision, self.ranks.device):
+            yield self.task.model.eval()
+        self.task.model.train()
 
     def state(self) -> State:
         optimizer = {
             f"{name}/{key}": value
-            for name, parameter in self.model.network.named_parameters()
+            for name, parameter in self.task.trainable().items()
             for key, value in self.optimizer.state.get(parameter, {}).items()
             if value is not None
         }
-        scaler = self._accelerator.scaler
-        return State(self.model.network.state_dict(), optimizer, scaler.state_dict() if scaler else {})
+        return State(self.task.weights(), optimizer, self._scaler.state_dict())
 
-    def _restore(self, state: State) -> None:
-        parameters = dict(self.model.network.named_parameters())
+    def load(self, state: State) -> None:
+        """In place, since a graph holds the addresses. An optimizer's state of zeros is the same as none."""
+        self.task.load_weights(state.weights)
+        for value in self.state().optimizer.values():
+            value.zero_()
+        parameters = self.task.trainable()
         for full_name, value in state.optimizer.items():
             name, _, key = full_name.rpartition("/")
             parameter = parameters[name]
-            # A fused optimizer walks raw memory, so its state must be in the parameter's channels-last order.
-            restored = torch.empty_like(value if key == "step" else parameter, device=parameter.device).copy_(value)
-            self.optimizer.state[parameter][key] = restored
-        if state.loss_scale and self._accelerator.scaler:
-            self._accelerator.scaler.load_state_dict(state.loss_scale)
+            own = self.optimizer.state[parameter]
+            if key not in own:
+                # A fused optimizer walks raw memory, so its state must be in the parameter's channels-last order.
+                own[key] = torch.empty_like(value if key == "step" else parameter, device=parameter.device)
+            own[key].copy_(value)
+        if state.loss_scale:
+            self._scaler.load_state_dict(state.loss_scale)

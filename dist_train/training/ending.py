@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dist_train.config import DataSettings, TrainSettings
-from dist_train.data.reader import Opened, open_data
+from dist_train.data.reader import open_data
 from dist_train.evaluation.evaluate import NothingToScore, evaluate
 from dist_train.evaluation.settings import EvaluateSettings
 from dist_train.explaining.explain import explain
@@ -34,11 +34,10 @@ def score_test(job: Job, run: Run, ranks: Ranks) -> dict[str, Any] | None:
     ranks.decide(lambda: shutil.rmtree(run.folder / TEST, ignore_errors=True))
     if not settings.test_split:
         return None
-    shared = settings.model_dump(include={"by", *DataSettings.model_fields})
+    shared = settings.model_dump(include={"by", *DataSettings.model_fields}) | {"loader": job.loader_name}
+    how = EvaluateSettings(out=str(run.folder / TEST), split=settings.test_split, **shared)
     try:
-        return evaluate(
-            run.folder, EvaluateSettings(out=str(run.folder / TEST), split=settings.test_split, **shared), ranks
-        )
+        return evaluate(run.folder, how, ranks, job.loader.opened)
     except NothingToScore as reason:
         log.info(f"There is no test score. {reason}")
         return None
@@ -46,11 +45,11 @@ def score_test(job: Job, run: Run, ranks: Ranks) -> dict[str, Any] | None:
 
 def close(job: Job, run: Run, result: dict[str, Any], ranks: Ranks) -> None:
     """On the main rank. result.json comes last, since it says that the run has finished."""
-    model, feed = StoredModel.open(run.folder), job.loader.feed
+    model = StoredModel.open(run.folder)
     if result["test"] and len(model.about.classes) <= MAX_CLASSES_EXPLAINED:
         brief = ExplainSettings(split=job.settings.test_split, per_class=AVERAGED, steps=0)
         try:
-            explain(model, Opened(feed.index.data, feed.reader.store), brief, run.folder / EXPLANATIONS, ranks.device)
+            explain(model, job.loader.opened, brief, run.folder / EXPLANATIONS, ranks.device)
         except NoMaps as reason:
             log.info(reason)
     files.write_text(run.folder / MODEL / CARD, model_card(model.about, result["test"]))

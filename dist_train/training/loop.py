@@ -9,35 +9,42 @@ from typing import Any
 import torch
 
 from dist_train.data.feed import Batch
-from dist_train.evaluation.inference import probabilities
-from dist_train.evaluation.metrics import score
 from dist_train.ranks import Ranks
 from dist_train.training.checkpoints import Position
 from dist_train.training.engine import Engine
-from dist_train.training.interrupts import Interrupts
+from dist_train.training.interrupts import Due, Interrupts
 from dist_train.training.meter import Meter
 from dist_train.training.run import Run
 from dist_train.training.saver import Saver
 from dist_train.training.setup import Job
 from dist_train.training.sources import Source
 from dist_train.training.trackers import Trackers
+from dist_train.training.validation import Validation
 from shards.errors import Failure
 from shards.progress import log
 
+USUAL_LOG_STEPS = 20
+
 
 class Trainer:
+    """Takes a run from its `position` to its end, on every rank."""
+
     def __init__(self, job: Job, source: Source, engine: Engine, run: Run, position: Position, ranks: Ranks) -> None:
-        self.job, self.engine, self.run, self.position, self.ranks = job, engine, run, position, ranks
+        self.engine, self.run, self.position, self.ranks = engine, run, position, ranks
         self.source, self.settings, self.schedule = source, job.settings, job.schedule
-        self.meter = Meter(job.schedule, ranks, job.loader.feed.reader.store)
-        self.saver = Saver(job, run, engine.model)
-        self.can_validate = len(job.loader.splits.holdout) > 0
+        self.meter = Meter(job.schedule, ranks, job.loader.opened.store)
+        self.saver = Saver(job, run, engine.task.model)
+        index, holdout = job.loader.index, job.loader.splits.holdout
+        self.validation = Validation(index, holdout, job.settings.val_images, source.once, ranks)
+        self.can_validate = len(self.validation.rows) > 0
         self.trackers = Trackers(job.settings, position.step) if ranks.is_main else None
 
     def train(self) -> int:
         """Train to the end, and return the step of the best model, which is then in the run's model folder."""
         if best := self.position.best_step:  # The folder may hold a model from steps that are now done again.
             self.ranks.decide(lambda: self.saver.publish(best, unless_there=True))
+        if self.ranks.watchdog:
+            self.ranks.watchdog.rescue = self.saver.rescue
         try:
             with (
                 Interrupts(self.ranks, 60 * self.settings.checkpoint_minutes) as interrupts,
@@ -45,6 +52,9 @@ class Trainer:
             ):
                 self.loop(batches, interrupts)
             return self.choose_model()
+        except Exception:
+            self.saver.rescue()
+            raise
         finally:
             self.saver.close()
             if self.trackers:
@@ -52,17 +62,22 @@ class Trainer:
 
     def loop(self, batches: Iterator[Batch], interrupts: Interrupts) -> None:
         settings, schedule, position = self.settings, self.schedule, self.position
+        self.ranks.meet()
         self.meter.restart()
         while position.step < schedule.total_steps and not schedule.out_of_patience(position):
-            batch = self.meter.fetch(batches)
+            batch = self.fetch(batches)
             self.meter.add(self.engine.step(batch, position.step, schedule.lr(position.step, position.decays)))
             position.step += 1
 
             due = interrupts.after_step()
             validating = self.every(schedule.validation_steps)
             saving = due.save or validating or self.every(settings.checkpoint_steps) or self.every(schedule.total_steps)
-            if not saving and not self.every(settings.log_steps):
+            if due.copy and not saving:
+                with interrupts.copying():
+                    self.keep_in_reserve()
+            if not saving and not self.is_time_to_log(due):
                 continue
+            interrupts.logging()
             self.log()
             if validating and self.can_validate:
                 schedule.note_validation(position, self.validate())
@@ -79,11 +94,32 @@ class Trainer:
     def every(self, steps: int | None) -> bool:
         return steps is not None and self.position.step % steps == 0
 
+    def is_time_to_log(self, due: Due) -> bool:
+        if self.settings.log_steps:
+            return self.every(self.settings.log_steps)
+        return due.must_log or (due.may_log and self.every(USUAL_LOG_STEPS))
+
+    def fetch(self, batches: Iterator[Batch]) -> Batch:
+        try:
+            return self.meter.fetch(batches)
+        except Failure:
+            if self.ranks.count == 1:  # Among several, the others are by now in the middle of a step.
+                self.keep_in_reserve()
+            raise
+
+    def keep_in_reserve(self) -> None:
+        state = self.engine.state()
+        if self.ranks.is_main:
+            self.saver.keep_in_reserve(self.position, state)
+
     def record(self, line: dict[str, Any]) -> None:
-        if self.trackers:  # On the main rank.
+        def write() -> None:
+            assert self.trackers
             self.saver.check()
             self.run.record(line)
             self.trackers.log(line)
+
+        self.ranks.decide(write)  # The others wait here, and not within a step, if a tracker is slow.
 
     def log(self) -> None:
         line = self.meter.line(self.position)
@@ -93,6 +129,7 @@ class Trainer:
         self.record(line)
 
     def diverged(self, what: str) -> Failure:
+        self.saver.drop_reserve()
         self.ranks.decide(self.saver.wait)
         steps = self.run.checkpoints.steps()
         left = f"The last good checkpoint is {self.run.checkpoints.path(steps[-1])}." if steps else "Nothing was saved."
@@ -103,22 +140,19 @@ class Trainer:
         )
 
     def validate(self, *, final: bool = False) -> float:
-        loader, step = self.job.loader, self.position.step
-        rows = loader.splits.holdout
+        step = self.position.step
         with self.engine.evaluating() as model:
-            found = probabilities(model, len(loader.classes), self.source.once(rows), rows, self.ranks)
-        scores = score(loader.index.codes[rows], found.argmax(axis=1), loader.classes)
+            scores = self.validation.scores(model)
         log.info(
             f"step {step:,}  validation accuracy {scores['accuracy']:.2%}, balanced {scores['balanced_accuracy']:.2%}"
         )
-        line = {f"val_{name}": scores[name] for name in ("accuracy", "balanced_accuracy")}
+        line = {f"val_{name}": value for name, value in scores.items()}
         self.record({"step": step, "epoch": self.schedule.epoch(step), **line, **({"final": True} if final else {})})
-        return float(scores[self.settings.select_by])
+        return scores[self.settings.select_by]
 
     def save(self, then: Callable[[], None]) -> None:
         state = self.engine.state()
-        finite = torch.stack([value.isfinite().all() for value in state.weights.values()]).all()
-        if self.ranks.sum(1 - finite.float()):
+        if self.ranks.sum(torch.tensor(float(not state.is_finite()))):
             raise self.diverged("The weights")
         self.ranks.decide(lambda: self.saver.save(self.position, state, then))
 

@@ -13,12 +13,15 @@ from dist_train.data.staging import StagedStore
 from dist_train.ranks import Ranks
 from dist_train.training.checkpoints import Position
 from dist_train.training.schedule import Schedule
+from dist_train.watchdog import Activity
 from shards.progress import duration
 
 STEPS_AHEAD = 2
 
 
 class Meter:
+    """Measures the steps between two log lines, and keeps the host from running far ahead of the device."""
+
     def __init__(self, schedule: Schedule, ranks: Ranks, store: LocalStore | StagedStore) -> None:
         self._schedule, self._ranks, self._store = schedule, ranks, store
         self._under_way = deque[torch.cuda.Event]()
@@ -31,7 +34,8 @@ class Meter:
 
     def fetch(self, batches: Iterator[Batch]) -> Batch:
         start = time.perf_counter()
-        batch = next(batches)
+        with self._ranks.doing(Activity.LOADING):
+            batch = next(batches)
         self._waited += time.perf_counter() - start
         return batch
 
@@ -40,12 +44,14 @@ class Meter:
         if loss.is_cuda:  # A host that ran far ahead would empty the loader's queue, and call that waiting for data.
             self._under_way.append(torch.cuda.current_stream().record_event())
             if len(self._under_way) > STEPS_AHEAD:
-                self._under_way.popleft().synchronize()
+                with self._ranks.doing(Activity.IN_STEP):
+                    self._under_way.popleft().synchronize()
 
     def line(self, position: Position) -> dict[str, Any]:
         """Means over the steps and the ranks. This is where the host waits for the device."""
-        own = torch.stack(self._losses).mean().item()
-        loss, waited = self._ranks.sum(torch.tensor([own, self._waited / self._ranks.count])).tolist()
+        with self._ranks.doing(Activity.IN_STEP):
+            own = torch.stack(self._losses).mean().item()
+        loss, waited = self._ranks.sum(torch.tensor([own, self._waited / self._ranks.count]), Activity.IN_STEP).tolist()
         elapsed = time.perf_counter() - self._start
         step = position.step
         line = {

@@ -14,14 +14,25 @@ from dist_train.models.store import MODEL, SEEN
 from dist_train.reporting.report import run_content
 from dist_train.training.checkpoints import Checkpoints
 from dist_train.training.origin import earlier_model
+from dist_train.training.plan import StepPlan
 from dist_train.training.schedule import Schedule
-from shards import files
+from shards import files, locks
 from shards.errors import InputError, differences
 from shards.options import checked
+from shards.progress import log
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG, METRICS, RESULT, TEST, LOCK = "config.yaml", "metrics.jsonl", "result.json", "test", ".lock"
 INHERITED = "inherited-seen.safetensors"
+NEVER_KEPT = FREE_ON_RESUME - {"epochs"}
+
+
+def _upgrade(config: dict[str, Any]) -> None:
+    """From versions 1 and 2, which validated on every held-out row and did not record what the user had chosen."""
+    settings = config["settings"]
+    settings["val_images"] = 0
+    # No recipe of ours gave these, so a command that leaves them out is that of another run.
+    config["chosen"] = ["label", "seed", "weights", "face_ratio", "train_splits", "test_split"]
 
 
 class Run:
@@ -36,7 +47,7 @@ class Run:
         folder = self.folder
         self._require_ours()
         folder.mkdir(parents=True, exist_ok=True)
-        with files.claim(folder / LOCK, str(folder)):
+        with locks.claim(folder / LOCK, str(folder)):
             yield
 
     def _require_ours(self) -> None:
@@ -48,19 +59,51 @@ class Run:
         try:
             config: dict[str, Any] = yaml.safe_load(path.read_bytes())
             files.check_version(path, config["format_version"], FORMAT_VERSION)
+            if config["format_version"] < 3:
+                _upgrade(config)
             config["settings"] = checked(TrainSettings, config["settings"], f"{path}: ").model_dump()
         except (yaml.YAMLError, KeyError, TypeError):
             raise InputError(f"{path} is not that of a facetrain run. Restore it, or choose another --out.") from None
         return config
+
+    def has_begun(self) -> bool:
+        """Whether there is anything to lose."""
+        return (self.folder / CONFIG).exists() and bool(self.checkpoints.steps() or (self.folder / MODEL).exists())
+
+    def was_begun_with(self, values: dict[str, Any], fingerprint: str) -> bool:
+        if not self.has_begun():
+            return False
+        config = self.config()
+        return config["data_fingerprint"] == fingerprint and not differences(config["settings"], values)
+
+    def kept_settings(self, now: TrainSettings, chosen: set[str]) -> dict[str, Any]:
+        """What the run began with, for each setting that the user has left to us, both then and now (`chosen`).
+
+        Our recipes and defaults change between releases. What the user chose is not kept but compared, by `check`.
+        """
+        if not self.has_begun():
+            return {}
+        config = self.config()
+        before = config["settings"]
+        ours = before.keys() - NEVER_KEPT - chosen - set(config["chosen"])
+        if before["recipe"].lower() != now.recipe.lower():
+            ours = {name for name in ours if getattr(now, name) == "auto"}
+        kept = {name: before[name] for name in sorted(ours)}
+        today = now.model_dump()
+        changed = [name for name in kept if today[name] not in (kept[name], "auto", None, []) and name != "epochs"]
+        if changed:
+            listed = " ".join(f"--{name.replace('_', '-')} {kept[name]}" for name in changed)
+            log.info(f"The run keeps the values that it began with, where a new one would have others: {listed}")
+        return kept
 
     def check(self, schedule: Schedule, fingerprint: str) -> None:
         """Refuse to carry on with anything that would make this another run. Changes nothing."""
         self._require_ours()
         if not (self.folder / CONFIG).exists():
             return
-        config = self.config()
-        if not self.checkpoints.steps() and not (self.folder / MODEL).exists():
-            return  # It never got anywhere, so there is nothing to lose.
+        config = self.config()  # Even with nothing to lose, someone else's config.yaml is refused.
+        if not self.has_begun():
+            return
         now = schedule.settings.model_dump()
         found = differences(config["settings"], {name: now[name] for name in now if name not in FREE_ON_RESUME})
         if config["data_fingerprint"] != fingerprint:
@@ -90,13 +133,15 @@ class Run:
         """What a report shows of it."""
         return run_content(self.folder, self.config(), self.metrics(), result or self.stored_result(), faces=faces)
 
-    def start(self, schedule: Schedule, fingerprint: str, step: int) -> None:
+    def start(self, schedule: Schedule, fingerprint: str, step: int, chosen: set[str], plan: StepPlan) -> None:
         """Record the settings, and wind the log back to the checkpoint of `step`."""
         if not step and (self.folder / MODEL).exists():
             raise InputError(f"{self.folder} has a model but no checkpoint to carry on from. Use another --out.")
         config = {
             "format_version": FORMAT_VERSION,
             "settings": schedule.settings.public(),
+            "chosen": sorted(chosen - NEVER_KEPT),
+            "plan": plan._asdict(),
             "data_fingerprint": fingerprint,
             "steps_per_epoch": schedule.steps_per_epoch,
             "total_steps": schedule.total_steps,

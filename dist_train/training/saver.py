@@ -1,5 +1,6 @@
 """Writing checkpoints and the best model on the main rank, while training goes on."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -13,6 +14,8 @@ from dist_train.training.engine import State
 from dist_train.training.run import INHERITED, METRICS, Run
 from dist_train.training.setup import Job, describe_model
 from shards import files
+from shards.errors import Failure
+from shards.progress import log
 
 BACKGROUND_FROM = 16 << 20  # bytes; anything smaller is written in about the time of a step
 
@@ -26,13 +29,16 @@ class Saver:
         self._writing: Future[None] | None = None
         self._seen = run.folder / f".{SEEN}{files.PARTIAL}"  # Slow to gather and large to hold, so it waits on disk.
         self._has_seen = False
+        self._reserve: tuple[Position, State] | None = None
+        self._rescuing = threading.Lock()
 
     def save(self, position: Position, state: State, then: Callable[[], None]) -> None:
         self.wait()
+        self.drop_reserve()
         position = position.model_copy()
-        large = sum(value.nbytes for part in state[:2] for value in part.values()) >= BACKGROUND_FROM
+        large = state.size() >= BACKGROUND_FROM
         if large:
-            state = State(tensors.snapshot(state.weights), tensors.snapshot(state.optimizer), state.loss_scale)
+            state = state.snapshot()
 
         def write() -> None:
             files.sync(self._run.folder / METRICS)
@@ -45,6 +51,26 @@ class Saver:
             self._writing = self._pool.submit(write)
         else:
             write()
+
+    def keep_in_reserve(self, position: Position, state: State) -> None:
+        """Hold a copy in memory, for `rescue`."""
+        self._reserve = position.model_copy(), state.snapshot()
+
+    def drop_reserve(self) -> None:
+        self._reserve = None
+
+    def rescue(self) -> None:
+        """Write the copy that is in reserve, as the job ends. Any thread may call this, and it needs no other rank."""
+        with self._rescuing:
+            reserve = self._reserve
+            try:
+                self.wait()
+                if reserve and reserve[0].step and reserve[1].is_finite():
+                    self.save(*reserve, then=lambda: None)
+                    self.wait()
+                    log.info(f"Saved step {reserve[0].step:,} before ending.")
+            except (Failure, OSError) as error:  # The failure that ends the job is the one to report.
+                log.warning(f"Could not save before ending: {error}")
 
     def publish(self, step: int, *, unless_there: bool = False) -> None:
         """Make the checkpoint of `step` the run's model."""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from dist_train.config import TrainSettings
+from dist_train.config import RunSettings
 from dist_train.data.sampler import Sampler
 from dist_train.training.checkpoints import Position
 
@@ -22,7 +22,7 @@ def stretch(sampler: Sampler, batch_size: int) -> int:
 
 @dataclass(frozen=True)
 class Schedule:
-    settings: TrainSettings
+    settings: RunSettings
     steps_per_epoch: int
     stretch: int
 

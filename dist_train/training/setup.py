@@ -1,30 +1,29 @@
 """Everything that a run needs before its first step, with all checks made before anything is written."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from dist_train.config import CARVING, TrainSettings
+from dist_train.config import CARVING, RunSettings, TrainSettings
 from dist_train.data.index import FaceIndex, Rows
 from dist_train.data.loader import FaceLoader
 from dist_train.data.randomness import seed_for
+from dist_train.data.sizing import rate_for
 from dist_train.evaluation.evaluate import groups_of
 from dist_train.models import backbones
 from dist_train.models.classifier import Classifier
 from dist_train.models.store import About, Preprocessing, TrainingData
 from dist_train.ranks import Ranks
+from dist_train.tasks.task import Task
 from dist_train.training import origin
-from dist_train.training.engine import needs_sync_batchnorm
 from dist_train.training.schedule import Schedule, stretch
 from dist_train.training.trackers import check_installed
+from dist_train.training.validation import affordable_images
 from shards.errors import InputError
-from shards.info import aligned
-from shards.progress import log
 
 COSINE_WARMUP = 0.15  # of the run
 SMALL_LABEL = 12  # classes
@@ -34,7 +33,7 @@ SMALL_LABEL = 12  # classes
 class Job:
     """A run's data and schedule. Its settings have every default filled in."""
 
-    settings: TrainSettings
+    settings: RunSettings
     loader: FaceLoader
     schedule: Schedule
 
@@ -42,18 +41,25 @@ class Job:
     def fingerprint(self) -> str:
         return self.loader.index.data.fingerprint
 
+    @property
+    def loader_name(self) -> str:
+        """`cpu` or `dali`."""
+        return self.loader.feed.decoder.name
 
-def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> Job:
+
+def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks, loader_name: str) -> Job:
+    """`loader_name` takes the place of --loader."""
     settings = settings.model_copy(update={"backbone": origin.backbone(settings, flags)})
     backbones.architecture(settings.backbone)
     if settings.feature_cache and (not settings.freeze_trunk or settings.augment != "none"):
         raise InputError("--feature-cache holds features of unchanging images: add --freeze-trunk --augment none.")
     check_installed(settings)
-    shared = {"label", "image_size", "batch_size", "sampling", "augment", "seed", "loader", "shuffle_window"}
+    shared = {"label", "image_size", "batch_size", "sampling", "augment", "seed", "shuffle_window"}
     shared |= {"cache", "cache_gb", "crop_fraction", "face_ratio"}
     loader = FaceLoader(
         settings.data,
         **settings.model_dump(include=shared | CARVING),
+        loader=loader_name,
         rank=ranks.rank,
         world_size=ranks.count,
         device=ranks.device,
@@ -65,19 +71,24 @@ def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> 
     if settings.schedule == "plateau" and not len(loader.splits.holdout):
         raise InputError("--schedule plateau watches validation, and no rows can be spared for it. Use `step`.")
     warmup = 0 if settings.freeze_trunk else backbones.WARMUP_STEPS.get(settings.backbone, 0)
-    factor = stretch(loader.sampler, settings.batch_size)
+    factor = stretch(loader.sampler, loader.batch_size)
     epochs = settings.epochs * (1 if "epochs" in flags else factor)
     if settings.schedule == "cosine":
         warmup = round(COSINE_WARMUP * min(epochs * len(loader), settings.max_steps or math.inf))
-    filled = {
+    filled: dict[str, Any] = {
         "label": loader.index.label,
         "by": _audited(settings, loader),
         "train_splits": loader.splits.train_splits,
         "test_split": loader.splits.test_split,
         "warmup_steps": warmup if settings.warmup_steps is None else settings.warmup_steps,
         "epochs": epochs,
+        "batch_size": loader.batch_size,
     }
-    settings = settings.model_copy(update=filled)
+    if settings.lr == "auto":
+        filled["lr"] = rate_for(loader.batch_size)
+    if settings.val_images == "auto":
+        filled["val_images"] = affordable_images(factor * len(loader) * loader.batch_size)
+    settings = RunSettings(**settings.model_dump() | filled)
     return Job(settings, loader, Schedule(settings, len(loader), factor))
 
 
@@ -105,31 +116,7 @@ def _nested(one: Rows, other: Rows) -> bool:
     return pairs == max(len(np.unique(one)), len(np.unique(other)))
 
 
-def outline(job: Job) -> Iterator[str]:
-    """Rows, quotas and steps, and whatever about the data the user might not expect."""
-    loader, settings, schedule = job.loader, job.settings, job.schedule
-    assert loader.sampler
-    trained, held = loader.sampler.counts.tolist(), loader.index.counts(loader.splits.holdout).tolist()
-    quotas = iter(loader.sampler.quotas.before(1000) / 1000)
-    shares = [f"{next(quotas):.4g}" if count and settings.sampling != "shuffle" else "-" for count in trained]
-    rows = list(zip(loader.classes, trained, held, shares, strict=True))
-    tested = "a part carved from it" if loader.splits.test_is_carved else settings.test_split or "nothing"
-    yield f"The run trains on {', '.join(settings.train_splits)}, and is tested on {tested}."
-    yield aligned([[settings.label, "training", "validation", "in a batch"], *rows[:30]])
-    yield f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch."
-    if schedule.stretch > 1:
-        yield f"Epochs are so short that {schedule.stretch} count as one for validation and learning-rate decay."
-    if absent := [name for name, count, _, _ in rows if not count]:
-        yield f"No training image is {', '.join(absent[:30])}: the model cannot learn to predict that."
-    if not any(held):
-        yield "No group can be spared for validation, so the last model is kept rather than the best."
-    elif unchecked := [name for name, count, spared, _ in rows if count and not spared]:
-        yield f"Validation lacks {', '.join(unchecked[:30])}: no group of it can be spared from training."
-    if not settings.test_split:
-        yield "There is no test split, so the run ends without a test score."
-
-
-def make_model(job: Job, ranks: Ranks, *, load_weights: bool) -> Classifier:
+def make_task(job: Job, *, load_weights: bool) -> Task:
     settings = job.settings
     name = backbones.architecture(settings.backbone)
     weights = origin.weights_file(settings) if load_weights else None
@@ -141,11 +128,7 @@ def make_model(job: Job, ranks: Ranks, *, load_weights: bool) -> Classifier:
         model.freeze_early_layers(settings.image_size, settings.freeze_stride)
     if settings.freeze_trunk:
         model.network.freeze_trunk()
-    has_batchnorm = any(isinstance(layer, _BatchNorm) and layer.training for layer in model.modules())
-    if needs_sync_batchnorm(settings, ranks.count, ranks.device.type, has_batchnorm=has_batchnorm):
-        log.info("Each rank's share of a batch is small, so BatchNorm's statistics are pooled over the ranks.")
-        model.synchronise_batchnorm()
-    return model
+    return Task(model, settings.batch_size, settings.label_smoothing)
 
 
 def describe_model(job: Job, model: Classifier) -> About:

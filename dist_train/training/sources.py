@@ -6,20 +6,19 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import torch
 import xxhash
 
-from dist_train.data.feed import Batch
+from dist_train.data.feed import Batch, batch_starts
 from dist_train.data.index import Rows
 from dist_train.data.loader import FaceLoader
 from dist_train.data.randomness import seed_for, uniform
-from dist_train.hardware import autocast, precision_for
+from dist_train.hardware import autocast
 from dist_train.models.classifier import PREDICTION_VIEWS, Classifier
 from dist_train.ranks import Ranks
 from dist_train.training.setup import Job
-from shards import files
+from shards import files, locks
 from shards.errors import Failure
 from shards.progress import Progress, log
 from shards.workers import in_order
@@ -29,6 +28,8 @@ IMAGES_AT_A_TIME = 32
 
 
 class Source:
+    """Batches of images, for training steps and for validation."""
+
     def __init__(self, loader: FaceLoader, ranks: Ranks) -> None:
         self.loader, self.ranks = loader, ranks
 
@@ -37,17 +38,18 @@ class Source:
 
     def once(self, rows: Rows) -> Iterator[Batch]:
         """This rank's part of a pass through `rows`, as the model predicts from them."""
-        return self.loader.feed.once(rows, self.ranks.rank, self.ranks.count)
+        feed = self.loader.feed
+        return feed.once(rows, self.ranks.rank, self.ranks.count, feed.inference_batch_size)
 
 
 class CachedFeatures(Source):
     """A file for each shard (fp16 values, then their XXH3-128), shared by all runs on the same data and trunk."""
 
-    def __init__(self, job: Job, model: Classifier, ranks: Ranks) -> None:
+    def __init__(self, job: Job, model: Classifier, precision: str, ranks: Ranks) -> None:
         super().__init__(job.loader, ranks)
         settings, index = job.settings, job.loader.index
         self._settings, self._model = settings, model
-        self._precision = precision_for(settings.precision, model, ranks.device)
+        self._precision = precision
         self._views = CACHED_VIEWS if model.crop else 1
         key = xxhash.xxh3_128()
         for value in model.network.trunk.state_dict().values():
@@ -72,9 +74,10 @@ class CachedFeatures(Source):
         log.info(f"Features: {total:,} images ({gigabytes:.2f} GB) are still to be cached in {self._folder}.")
         with closing(Progress("Cached", "images")) as progress:
             done = 0
-            for timeout in (0, -1):
+            for wait in (False, True):
                 for shard in missing:
-                    with suppress(filelock.Timeout), filelock.FileLock(f"{self._path(shard)}.lock", timeout):
+                    lock = self._path(shard).with_suffix(".lock")
+                    with suppress(locks.Taken), locks.claim(lock, str(self._path(shard)), wait=wait):
                         if not self._path(shard).exists():
                             for count in self._compute(shard):
                                 progress.advance(count, (done := done + count) / total)
@@ -116,18 +119,14 @@ class CachedFeatures(Source):
 
     def steps(self, start: int, stop: int) -> Generator[Batch, None, None]:
         def batch(step: int) -> Batch:
-            drawn = (
-                uniform(seed_for(self._settings.seed, "view", step), np.arange(self._settings.batch_size)) * self._views
-            )
-            return self._batch(
-                self.loader.request(step).rows, drawn.astype(int)[self.ranks.rank :: self.ranks.count].tolist()
-            )
+            drawn = uniform(seed_for(self._settings.seed, "view", step), self.loader.places(step)) * self._views
+            return self._batch(self.loader.request(step).rows, drawn.astype(int).tolist())
 
         with ThreadPoolExecutor(1) as pool:
             yield from in_order(pool, batch, range(start, stop), 2)
 
     def once(self, rows: Rows) -> Iterator[Batch]:
-        feed = self.loader.feed
-        for start in feed.starts(rows, self.ranks.rank, self.ranks.count):
-            some = rows[start : start + feed.batch_size]
+        size = self.loader.feed.inference_batch_size
+        for start in batch_starts(rows, size, self.ranks.rank, self.ranks.count):
+            some = rows[start : start + size]
             yield self._batch(some, [slice(PREDICTION_VIEWS)] * len(some))

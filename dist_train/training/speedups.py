@@ -1,93 +1,164 @@
-"""Compiling the model with its loss, and capturing the step. Each is kept only if it matches the plain step."""
+"""Choosing whether to capture the step as a graph, and whether to compile it.
 
+Each rank tries a speed-up by itself, and then all compare notes. It is kept only if it matches the plain step on every
+rank, and is faster on the slowest.
+"""
+
+import gc
 import os
+import socket
 import tempfile
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import pooch
 import torch
 
-from dist_train.data.feed import Batch
+from dist_train.config import RunSettings
+from dist_train.ranks import Ranks
+from dist_train.training import graphs
 from dist_train.training.ddp import DdpEngine
-from dist_train.training.engine import Engine
-from dist_train.training.graphs import Graphed, leave_graph
-from dist_train.training.sources import Source
-from dist_train.training.trial import Trial
-from shards.errors import Failure, InputError
-from shards.progress import log
+from dist_train.training.plan import StepPlan
+from dist_train.training.step_check import StepCheck
+from shards.errors import Failure, InputError, brief
+from shards.progress import duration, log
 
-GRAPH, COMPILE, CACHE = "cuda_graph", "compile", "TORCHINDUCTOR_CACHE_DIR"
-COMPILE_FROM = 15 * 60  # seconds of training still to come; compiling takes a minute or two
-GRAPH_FROM = 2_000  # steps still to come; the trials take a few seconds
+GRAPH, COMPILE = "cuda_graph", "compile"  # Each is a setting, and a field of the plan.
+FLAGS = {GRAPH: "--cuda-graph", COMPILE: "--compile"}
+GRAPH_FROM = 500  # steps still to come; the trial takes a few seconds
+COMPILE_FROM = 20 * 60  # seconds of training still to come; compiling and its check take a few minutes
+CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 
-def speed_up(engine: Engine, source: Source, step: int, total_steps: int) -> list[str]:
-    """Returns the names of those that are now in use. The weights and the optimizer are left as they were."""
-    settings, ranks = engine.settings, engine.ranks
-    can_compile = isinstance(engine, DdpEngine) and engine.precision != "fp16"
-    can_graph = can_compile and ranks.count == 1 and ranks.device.type == "cuda"
-    if settings.compile == "on" and not can_compile:
-        raise InputError("--compile on needs --engine ddp, in bf16 or fp32.")
-    if settings.cuda_graph == "on" and not can_graph:
-        raise InputError("--cuda-graph on needs one process on a GPU, without DeepSpeed, in bf16 or fp32.")
-    # On a CPU, a choice by the clock would cost bit-for-bit resuming. Among several ranks, a failed trial may hang.
-    automatic = can_graph and total_steps - step >= GRAPH_FROM
-    wanted = {
-        name: how
-        for name in (GRAPH, COMPILE)
-        if (how := getattr(settings, name)) == "on" or (how == "auto" and automatic)
-    }
-    if not wanted or step >= total_steps or not isinstance(engine, DdpEngine):
+class Result(NamedTuple):
+    """Of a trial on one rank, or on all."""
+
+    fault: str | None
+    seconds: float = 0.0  # Of a step.
+
+
+def worth_trying(settings: RunSettings, plan: StepPlan, device: torch.device, steps_left: int) -> list[str]:
+    """The graph comes first. Until launches are out of the way, nobody can tell what compiling gains or would repay."""
+    forced = [name for name in (GRAPH, COMPILE) if getattr(settings, name) == "on"]
+    on_gpu = graphs.can_capture(device)
+    obstacle = _obstacle(plan)
+    if GRAPH in forced and not on_gpu:
+        raise InputError("--cuda-graph on needs a GPU.")
+    if forced and obstacle:
+        raise InputError(f"{FLAGS[forced[0]]} on does not work {obstacle}.")
+    if not on_gpu or steps_left < GRAPH_FROM:  # On a CPU, a choice by the clock would cost bit-for-bit resuming.
+        return forced if steps_left > 0 else []
+    wanted = [name for name in (GRAPH, COMPILE) if getattr(settings, name) != "off"]
+    if wanted and obstacle:
+        log.warning(f"Steps are neither captured nor compiled, since that does not work {obstacle}.")
         return []
+    return wanted
 
-    with closing(source.steps(step, step + 2)) as batches:
-        first, second = batches
-    trial, kept = Trial(engine, second), list[str]()
-    plain, seconds = trial.step(), trial.seconds()
 
-    # The graph comes first. Until launches are out of the way, nobody can tell what compiling gains or would repay.
-    for name in (name for name in (GRAPH, COMPILE) if name in wanted):
-        flag, forced = f"--{name.replace('_', '-')}", wanted[name] == "on"
-        if name == COMPILE and not forced and seconds * (total_steps - step) < COMPILE_FROM:
-            continue
+def _obstacle(plan: StepPlan) -> str | None:
+    if plan.zero:
+        return "under DeepSpeed; --engine ddp is faster where the model fits"
+    if plan.precision == "fp16":
+        return "in fp16"
+    if plan.sync_batchnorm:
+        return "with SyncBatchNorm; give each rank 8 or more images a pass"
+    return None
+
+
+class Trials:
+    """Tries speed-ups on top of a plan. Every rank must make the same calls."""
+
+    def __init__(
+        self, build: Callable[[StepPlan], DdpEngine], check: StepCheck, settings: RunSettings, ranks: Ranks
+    ) -> None:
+        self._build, self._check, self._settings, self._ranks = build, check, settings, ranks
+
+    def fastest_engine(self, plan: StepPlan, names: list[str], steps_left: int) -> DdpEngine:
+        """The engine of the best plan that passes. It has taken trial steps, so `load` must follow."""
+        with _compile_cache():
+            plan = self._choose(plan, names, steps_left)
+            return self._confirmed(plan, names)
+
+    def _choose(self, plan: StepPlan, names: list[str], steps_left: int) -> StepPlan:
+        self._check.prepare(plan)
+        seconds = self._on_every_rank(lambda: Result(None, self._check.seconds(self._build(plan)))).seconds
+        for name in names:
+            flag, forced = FLAGS[name], getattr(self._settings, name) == "on"
+            if name == COMPILE and not forced and seconds * steps_left < COMPILE_FROM:
+                log.info(f"Not compiling, which about {duration(seconds * steps_left)} of steps would not repay.")
+                continue
+            candidate = plan._replace(compile=True) if name == COMPILE else plan._replace(cuda_graph=True)
+            result = self._try(candidate)
+            if forced and result.fault:
+                raise self._ranks.shared(Failure(f"{flag} on failed its check: {result.fault}. Use {flag} off."))
+            times = f"{1000 * result.seconds:.1f} ms, against {1000 * seconds:.1f}"
+            if result.fault:
+                log.info(f"Not using {flag}, since {result.fault}.")
+            elif forced or result.seconds < seconds:
+                log.info(f"{flag} matches the plain step. A step now takes {times}.")
+                plan, seconds = candidate, result.seconds
+            else:
+                log.info(f"Not using {flag}, since it was no faster: {times}.")
+        return plan
+
+    def _try(self, plan: StepPlan) -> Result:
+        def trial() -> Result:
+            if plan.compile:
+                log.info("Compiling, which takes a few minutes unless it has been done on this node before.")
+                if fault := self._check.compile_fault(plan):
+                    return Result(fault)
+                self._check.prepare(plan)
+            engine = self._build(plan)
+            return Result(self._check.replay_fault(engine), self._check.seconds(engine))
+
+        return self._on_every_rank(trial)
+
+    def _confirmed(self, plan: StepPlan, tried: list[str]) -> DdpEngine:
+        """The very engine that will train is checked too, since a trial that failed may have harmed the device."""
+        built = []
+
+        def trial() -> Result:
+            built.append(self._build(plan))
+            return Result(self._check.replay_fault(built[0], strict=False))
+
+        if fault := self._on_every_rank(trial).fault:
+            flags = " ".join(f"{FLAGS[name]} off" for name in tried)
+            raise self._ranks.shared(Failure(f"The step failed its last check: {fault}. Run again with {flags}."))
+        return built[0]
+
+    def _on_every_rank(self, trial: Callable[[], Result]) -> Result:
+        """The first fault of any rank, and the time of the slowest."""
+        gc.collect()  # An earlier trial's engine and its graphs refer to each other, and hold the device's memory.
         try:
-            _use(engine, [*kept, name], first)
-            fault, now = trial.fault(plain, trial.step(), compiled=name == COMPILE), trial.seconds()
+            own = trial()
         except Exception as error:  # Compilers and drivers have errors of every kind.
-            if ranks.count > 1:
-                raise
-            fault, now = _brief(error), seconds
-        if forced and ranks.sum(torch.tensor(float(bool(fault)))):
-            raise ranks.shared(Failure(f"{flag} on failed its check: {fault or 'on another rank'}. Use {flag} off."))
-        if forced or (not fault and now < seconds):
-            log.info(f"{flag} matches the plain step. A step now takes {1000 * now:.1f} ms, not {1000 * seconds:.1f}.")
-            kept, seconds = [*kept, name], now
-            continue
-        log.warning(f"Not using {flag}, since {fault or 'it was no faster'}.")
-        try:
-            _use(engine, kept, first)
-            fault = trial.fault(plain, trial.step())
-        except Exception as error:
-            fault = _brief(error)
-        if fault:
-            raise Failure(f"Trying {flag} left the device unfit ({fault}). Run the same command with {flag} off.")
-    trial.undo()
-    return kept
+            own = Result(brief(error))
+        results = self._ranks.gather(own)
+        for rank, result in enumerate(results):
+            if result.fault:
+                return Result(f"on rank {rank}, {result.fault}" if len(results) > 1 else result.fault)
+        return Result(None, max(result.seconds for result in results))
 
 
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+@contextmanager
+def _compile_cache() -> Iterator[None]:
+    """Keep compiled code where a requeued job finds it, in a folder for each node.
 
-
-def _use(engine: DdpEngine, names: list[str], batch: Batch) -> None:
-    leave_graph(engine)
-    engine.forward = engine.plain_forward
-    if COMPILE in names:
-        log.info("Compiling, which takes a minute or two unless it has been done before.")
-        cache = Path(os.environ.get(CACHE, tempfile.gettempdir()))
-        if Path(tempfile.gettempdir()) in (cache, cache.parent):  # torch's default, which a requeued job would lose.
-            os.environ[CACHE] = str(pooch.os_cache("facetrain") / "compiled")
-        engine.forward = torch.compile(engine.plain_forward, dynamic=False, options={"fallback_random": True})
-    if GRAPH in names:
-        engine.update = Graphed(engine, batch)
+    On a shared file system, nodes that replace each other's files there get stale handles.
+    """
+    before = os.environ.get(CACHE)
+    temporary = Path(tempfile.gettempdir())
+    is_own_choice = before and temporary not in (Path(before), Path(before).parent)  # torch sets one by itself.
+    root = Path(before or "") if is_own_choice else Path(pooch.os_cache("facetrain"), "compiled")
+    folder = root / socket.gethostname()
+    with suppress(OSError):  # With a read-only home folder, torch's default stays.
+        folder.mkdir(parents=True, exist_ok=True)
+        os.environ[CACHE] = str(folder)
+    try:
+        yield
+    finally:
+        os.environ.pop(CACHE, None)
+        if before:
+            os.environ[CACHE] = before

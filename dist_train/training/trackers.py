@@ -1,15 +1,21 @@
 """Passing the lines of metrics.jsonl on to Accelerate's trackers."""
 
 import importlib.util
-from collections.abc import Mapping
+import json
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS
 
 from dist_train.config import TrainSettings
-from dist_train.data.randomness import seed_for
-from shards.errors import InputError
+from shards import files
+from shards.errors import InputError, brief
+from shards.progress import log
+
+IDS = "trackers.json"  # The run's id in each tracker.
 
 
 def check_installed(settings: TrainSettings) -> None:
@@ -19,31 +25,63 @@ def check_installed(settings: TrainSettings) -> None:
 
 
 class Trackers:
-    """Made on the main rank only. A resumed run carries on in the same place of TensorBoard and W&B."""
+    """Made on the main rank only. A run that resumes carries on in the same place, and a new one never does.
+
+    metrics.jsonl is the record, so a tracker that fails is left behind, and training goes on.
+    """
 
     def __init__(self, settings: TrainSettings, step: int) -> None:
-        run = Path(settings.out).resolve()
+        self._settings, self._step, self._run = settings, step, Path(settings.out).resolve()
+        path = self._run / IDS
+        self._ids: dict[str, str] = json.loads(path.read_bytes()) if step and path.exists() else {}
+        self._trackers: dict[str, Any] = {}
+        for name in dict.fromkeys(settings.trackers):
+            with self._leaving_on_failure(name):
+                self._resume_or_start(name)
+        if self._ids or path.exists():
+            files.write_json(path, self._ids)
+
+    def _resume_or_start(self, name: str) -> None:
+        if name in self._ids:
+            try:
+                self._start(name, self._ids[name])
+                return
+            except Exception as error:  # Each tracker has errors of its own, such as for a run that was deleted.
+                log.warning(f"Starting a new {name} run, since {self._ids[name]} would not resume: {brief(error)}")
+        self._start(name, None)
+        values = {key: str(value) for key, value in self._settings.public().items()}
+        self._trackers[name].store_init_configuration(values)
+
+    def _start(self, name: str, known_id: str | None) -> None:
+        run, wandb_id = self._run, known_id or secrets.token_hex(8)
         where: dict[str, dict[str, Any]] = {
-            "tensorboard": {"run_name": "tensorboard", "logging_dir": run, "purge_step": step + 1},
-            "wandb": {
-                "run_name": "facetrain",
-                "name": run.name,
-                "id": f"{seed_for(str(run)):x}",
-                "resume": "allow",
-                "dir": run,
-            },
-            "mlflow": {"experiment_name": "facetrain", "run_name": run.name},
+            "tensorboard": {"run_name": "tensorboard", "logging_dir": run, "purge_step": self._step + 1},
+            "wandb": {"run_name": "facetrain", "name": run.name, "id": wandb_id, "resume": "allow", "dir": run},
+            "mlflow": {"experiment_name": "facetrain", "run_name": run.name, "run_id": known_id},
         }
-        self._trackers = [LOGGER_TYPE_TO_CLASS[name](**where[name]) for name in dict.fromkeys(settings.trackers)]
-        for tracker in self._trackers:
-            tracker.start()
-            if not step:
-                tracker.store_init_configuration({name: str(value) for name, value in settings.public().items()})
+        tracker = LOGGER_TYPE_TO_CLASS[name](**where[name])
+        tracker.start()
+        self._trackers[name] = tracker
+        if name == "wandb":
+            self._ids[name] = wandb_id
+        elif name == "mlflow":
+            self._ids[name] = tracker.tracker.info.run_id
+
+    @contextmanager
+    def _leaving_on_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._trackers.pop(name, None)
+            log.warning(f"Going on without {name}, which failed: {brief(error)}. metrics.jsonl has every line.")
 
     def log(self, line: Mapping[str, Any]) -> None:
-        for tracker in self._trackers:
-            tracker.log({name: value for name, value in line.items() if name not in ("step", "final")}, line["step"])
+        values = {key: value for key, value in line.items() if key not in ("step", "final")}
+        for name, tracker in list(self._trackers.items()):
+            with self._leaving_on_failure(name):
+                tracker.log(values, line["step"])
 
     def close(self) -> None:
-        for tracker in self._trackers:
-            tracker.finish()
+        for name, tracker in list(self._trackers.items()):
+            with self._leaving_on_failure(name):
+                tracker.finish()

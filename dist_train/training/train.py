@@ -7,30 +7,34 @@ from typing import Any
 
 import yaml
 
+from dist_train import config
 from dist_train.config import TrainSettings
 from dist_train.evaluation import wording
 from dist_train.ranks import Ranks
 from dist_train.reporting.report import REPORT
-from dist_train.training import ending, engines
+from dist_train.training import ending
+from dist_train.training.engines import make_engine
 from dist_train.training.loop import Trainer
+from dist_train.training.outline import outline
+from dist_train.training.plan import plain_plan
 from dist_train.training.run import Run
-from dist_train.training.setup import Job, make_model, outline, prepare
+from dist_train.training.setup import Job, make_task, prepare
 from dist_train.training.sources import CachedFeatures, Source
-from dist_train.training.speedups import speed_up
+from shards.errors import InputError
 from shards.progress import log
 
 
 def train(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> dict[str, Any]:
     """Returns the content of result.json. `flags` are the settings that were typed rather than taken from a recipe."""
-    job = ranks.main_first(lambda: prepare(settings, flags, ranks))
     run = Run(Path(settings.out))
+    job = _prepare(settings, flags, run, ranks)
     with ExitStack() as stack:
         ranks.decide(lambda: stack.enter_context(run.claimed()))
         ranks.decide(lambda: run.check(job.schedule, job.fingerprint))
         if result := ranks.decide(lambda: run.result(job.schedule)):
             log.info(f"{run.folder} has already finished, after {result['steps']:,} steps.")
         else:
-            result = _fit(job, run, ranks)
+            result = _fit(job, run, ranks, config.chosen(flags))
             result["test"] = ending.score_test(job, run, ranks)
             ranks.decide(lambda: ending.close(job, run, result, ranks))
     if ranks.is_main:
@@ -42,35 +46,51 @@ def train(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> di
 
 def dry_run(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> None:
     """Make the checks that come before training, and say what would be done. The run's folder is not touched."""
-    job = ranks.main_first(lambda: prepare(settings, flags, ranks))
-    ranks.decide(lambda: Run(Path(settings.out)).check(job.schedule, job.fingerprint))
-    ranks.main_first(lambda: make_model(job, ranks, load_weights=settings.weights is not None))  # No download.
+    run = Run(Path(settings.out))
+    job = _prepare(settings, flags, run, ranks)
+    ranks.decide(lambda: run.check(job.schedule, job.fingerprint))
+    task = ranks.main_first(lambda: make_task(job, load_weights=settings.weights is not None))  # No download.
+    ranks.decide(lambda: plain_plan(task, job.settings, job.loader_name, ranks))
     if ranks.is_main:
         print(yaml.safe_dump(job.settings.public(), sort_keys=False, allow_unicode=True))
-        print(*outline(job), sep="\n")
+        print(*outline(job, ranks.count, ranks.device.type), sep="\n")
 
 
-def _fit(job: Job, run: Run, ranks: Ranks) -> dict[str, Any]:
-    settings = job.settings
-    log.info("\n".join(outline(job)))
-    resuming = ranks.decide(lambda: bool(run.checkpoints.steps()))
-    zero = ranks.main_first(lambda: engines.zero_settings(settings, ranks))
-    model = ranks.main_first(lambda: make_model(job, ranks, load_weights=not resuming))
-    position = ranks.decide(run.checkpoints.latest)
-    state = run.checkpoints.load(position.step) if resuming else None
-    if state:
-        model.network.load_state_dict(state.weights)
-    source = CachedFeatures(job, model, ranks) if settings.feature_cache else Source(job.loader, ranks)
-    engine = engines.make_engine(model, settings, ranks, state, zero)
-    del state
-    speed_up(engine, source, position.step, job.schedule.total_steps)
-    ranks.decide(lambda: run.start(job.schedule, job.fingerprint, position.step))
-    log.info(
-        f"Training {settings.backbone} at {settings.image_size} px in {engine.precision}, with {ranks.count} "
-        f"process(es) on {ranks.device.type} and the {job.loader.feed.decoder.name} loader, "
-        f"under {engines.describe(zero)}."
+def _prepare(settings: TrainSettings, flags: Mapping[str, Any], run: Run, ranks: Ranks) -> Job:
+    """A run that has begun keeps the values that it began with, and every rank takes the main one's loader."""
+    kept = ranks.decide(lambda: run.kept_settings(settings, config.chosen(flags)))
+    settings, flags = settings.model_copy(update=kept), {**flags, **kept}
+    job = ranks.following_main(
+        lambda loader: prepare(settings, flags, ranks, loader), str(settings.loader), lambda job: job.loader_name
     )
-    if resuming:
+    if len(set(ranks.gather(job.fingerprint))) > 1:
+        raise ranks.shared(InputError("--data is not the same shard set on every node."))
+    return job
+
+
+def _fit(job: Job, run: Run, ranks: Ranks, chosen: set[str]) -> dict[str, Any]:
+    settings = job.settings
+    log.info("\n".join(outline(job, ranks.count, ranks.device.type)))
+    position = ranks.decide(run.checkpoints.latest)
+    state = run.checkpoints.load(position.step) if position.step else None
+    task = ranks.main_first(lambda: make_task(job, load_weights=not position.step))
+    if state:
+        task.load_weights(state.weights)
+    plan = ranks.decide(lambda: plain_plan(task, settings, job.loader_name, ranks))
+    if plan.sync_batchnorm:
+        log.info("Each rank's share of a batch is small, so BatchNorm's statistics are pooled over the ranks.")
+    if settings.feature_cache:
+        source: Source = CachedFeatures(job, task.model, plan.precision, ranks)
+    else:
+        source = Source(job.loader, ranks)
+    engine = make_engine(task, settings, plan, ranks, source, state, range(position.step, job.schedule.total_steps))
+    del state
+    ranks.decide(lambda: run.start(job.schedule, job.fingerprint, position.step, chosen, engine.plan))
+    log.info(
+        f"Training {settings.backbone} at {settings.image_size} px in {plan.precision}, with {ranks.count} "
+        f"process(es) on {ranks.device.type} and the {plan.loader} loader, under {plan.engine_name()}."
+    )
+    if position.step:
         log.info(f"Resuming after step {position.step:,}.")
     trainer = Trainer(job, source, engine, run, position, ranks)
     model_step = trainer.train()

@@ -9,34 +9,32 @@ import deepspeed
 import torch
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state, safe_set_full_optimizer_state
 
-from dist_train.config import TrainSettings
+from dist_train.config import RunSettings
 from dist_train.data.feed import Batch
 from dist_train.hardware import autocast
 from dist_train.models.classifier import Classifier
 from dist_train.models.tensors import Tensors
 from dist_train.ranks import Ranks
+from dist_train.tasks.task import Task
 from dist_train.training.engine import Engine, State
-from shards.errors import InputError
+from dist_train.training.exchange import Exchange
+from dist_train.training.plan import StepPlan
 
 
 class ZeroEngine(Engine):
-    def __init__(
-        self, model: Classifier, settings: TrainSettings, ranks: Ranks, state: State | None, zero: dict[str, Any]
-    ) -> None:
-        """`zero` is the `zero_optimization` part of a DeepSpeed configuration. The settings decide all the rest."""
-        super().__init__(model, settings, ranks)
-        if self.precision == "fp16":
-            raise InputError("With DeepSpeed, use --precision bf16 or fp32. fp16 works with --engine ddp.")
-        self._replica = copy.deepcopy(model).eval()  # ZeRO-3's own model hangs unless every rank runs it in step.
-        self.optimizer = self.make_optimizer()
+    """ZeRO stages 1 to 3. The plan has DeepSpeed's `zero_optimization`, and the settings decide all the rest."""
+
+    def __init__(self, task: Task, settings: RunSettings, plan: StepPlan, ranks: Ranks, state: State | None) -> None:
+        self._replica = copy.deepcopy(task.model).eval()  # ZeRO-3's own model hangs unless every rank runs it in step.
+        super().__init__(task.to(ranks.device), settings, plan, ranks)
         config = {
-            "zero_optimization": zero,
+            "zero_optimization": plan.zero,
             "train_micro_batch_size_per_gpu": 1,  # Used only for its speed log.
             "gradient_accumulation_steps": settings.accumulation,
             "gradient_clipping": settings.clip_norm or 0.0,
             # Weights, gradients and BatchNorm stay fp32, as under DDP. DeepSpeed's `bf16` would cast the weights.
             "torch_autocast": {
-                "enabled": self.precision == "bf16",
+                "enabled": plan.precision == "bf16",
                 "dtype": "bfloat16",
                 "lower_precision_safe_modules": [],
             },
@@ -45,34 +43,41 @@ class ZeroEngine(Engine):
             "steps_per_print": 10**15,
         }
         # ZeRO flattens weights in their plain order, so only the activations are channels-last here.
-        self._engine = deepspeed.initialize(model=model.to(ranks.device), optimizer=self.optimizer, config=config)[0]
+        self._engine = deepspeed.initialize(model=task, optimizer=self.optimizer, config=config)[0]
+        self._exchange = Exchange([], task.statistics().values(), settings, ranks) if ranks.count > 1 else None
         if state:
             self._restore(state)
 
-    def learn(self, images: torch.Tensor, labels: torch.Tensor, *, last: bool) -> torch.Tensor:
-        loss = self.loss(self._engine(images), labels)
-        self._engine.backward(loss, scale_wrt_gas=False)
-        self._engine.step()  # It counts the passes, and updates after the last.
-        return loss.detach()
+    def _step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        losses = []
+        for part in self.passes(images, labels):
+            loss = self._engine(*part)
+            self._engine.backward(loss * self.ranks.count, scale_wrt_gas=False)  # It takes the mean over the ranks.
+            self._engine.step()  # It counts the passes, and updates after the last.
+            losses.append(loss.detach())
+        if self._exchange:  # DeepSpeed leaves buffers alone.
+            self._exchange.pack()
+            self._exchange.all_reduce()
+            self._exchange.unpack()
+        total: torch.Tensor = sum(losses[1:], losses[0])
+        return total
 
     @contextmanager
     def evaluating(self) -> Iterator[Classifier]:
         self._replica.network.load_state_dict(self._weights())
-        with autocast(self.precision, self.ranks.device):
+        with autocast(self.plan.precision, self.ranks.device):
             yield self._replica.on(self.ranks.device)
         self._replica.cpu()
 
     def _weights(self) -> Tensors:
-        self.share_statistics()
-        network = self.model.network
         whole = dict(self._replica.network.named_parameters())  # ZeRO has no whole copy of those that are frozen.
-        whole |= {name: safe_get_full_fp32_param(parameter).cpu() for name, parameter in self.trainable().items()}
-        return {name: whole.get(name, value).detach().cpu() for name, value in network.state_dict().items()}
+        whole |= {name: safe_get_full_fp32_param(parameter).cpu() for name, parameter in self.task.trainable().items()}
+        return {name: whole.get(name, value).detach().cpu() for name, value in self.task.weights().items()}
 
     def state(self) -> State:
         own: dict[str, Any] = next(iter(self.optimizer.state.values()), {})  # That of this rank's flat share.
         optimizer = {}
-        for name, parameter in self.trainable().items():
+        for name, parameter in self.task.trainable().items():
             for key in sorted(own):
                 value = own[key].clone() if key == "step" else safe_get_full_optimizer_state(parameter, key)
                 if self.ranks.is_main:
@@ -85,9 +90,9 @@ class ZeroEngine(Engine):
         images = torch.randint(256, (count, size, size, 3), dtype=torch.uint8, device=device).permute(0, 3, 1, 2)
         labels = torch.zeros(count, dtype=torch.int64, device=device)
         self.step(Batch(images, labels, labels), 0, 0.0)
-        for name, buffer in self.model.network.named_buffers():
+        for name, buffer in self.task.model.network.named_buffers():
             buffer.copy_(state.weights.get(name, buffer))
-        parameters = dict(self.model.network.named_parameters())
+        parameters = self.task.trainable()
         for full_name, value in sorted(state.optimizer.items()):
             name, _, key = full_name.rpartition("/")
             if key == "step":

@@ -1,5 +1,5 @@
 # facetrain train --recipe fast --data DIR --out RUN
-# Ours: a good small model soon. It was tuned on 6,000 FairFace images; docs/performance.md compares it with `vmer`.
+# Ours: a good small model soon. It was tuned on 6,000 and 40,000 FairFace images; see docs/performance.md.
 # The schedule spans the run, so choose --epochs at the start: a run cannot be lengthened.
 backbone: mobilenet_v2
 image_size: 96
@@ -7,9 +7,9 @@ freeze_stride: 4
 crop_fraction: 0.875
 augment: flip
 sampling: prior
-batch_size: 32
+batch_size: auto  # 32 for a few thousand images, 128 for 40,000 and 1,024 for VMER; never from the number of ranks.
 optimizer: adamw
-lr: 0.003
+lr: auto          # 0.003 at a batch of 32, and growing slowly with it.
 schedule: cosine
 weight_decay: 0.2
 label_smoothing: 0.1

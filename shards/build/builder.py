@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cv2
 
-from shards import files
+from shards import files, locks
 from shards.build import extract
 from shards.build.listing import Listing, changed
 from shards.build.merge import finish, tidy
@@ -47,7 +47,7 @@ def build(
         share = Part(out, *(part or (0, 1)))
         _check_folder(out, settings, share)
         share.folder.mkdir(parents=True, exist_ok=True)
-        with files.claim(share.folder / "lock", f"{out}, part {share.number}/{share.of}" if part else str(out)):
+        with locks.claim(share.folder / "lock", f"{out}, part {share.number}/{share.of}" if part else str(out)):
             _extract(pool, workers, listing, share, settings, dataset)
         if part:
             log.info(f"This part is done. When all {share.of} are, run: facetrain shards merge {out}")

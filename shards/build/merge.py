@@ -6,10 +6,9 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pyarrow.parquet as pq
 
-from shards import files
+from shards import files, locks
 from shards.build import pack, spool
 from shards.build.audit import audit
 from shards.build.plan import Classes, Rows, leak_groups, plan_shards
@@ -48,10 +47,11 @@ def finish(out: Path, pool: Executor, workers: int, max_rejected: float) -> None
     if not (out / WORK).is_dir() and not (out / MANIFEST).exists():
         raise InputError(f"{out} holds no parts of a build. Make them with `facetrain shards build --part I/N`.")
     try:
-        with filelock.FileLock(out / WORK / "lock"):  # Two parts may end together; the second finds the work done.
+        # Two parts may end together; the second finds the work done.
+        with locks.claim(out / WORK / "lock", f"the merge of {out}", wait=True):
             if not (out / MANIFEST).exists():
                 _assemble(out, pool, workers, max_rejected)
-    except (FileNotFoundError, FileExistsError):  # The first may clear the lock's folder away while the second waits.
+    except FileNotFoundError:  # The first may clear the lock's folder away while the second waits.
         if not (out / MANIFEST).exists():
             raise
     tidy(out)

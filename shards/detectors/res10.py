@@ -12,14 +12,15 @@ from shards.weights import Download
 
 WEIGHTS = Download(
     "res10",
-    "https://raw.githubusercontent.com/opencv/opencv_3rdparty/dnn_samples_face_detector_20180220_uint8/"
+    "https://raw.githubusercontent.com/opencv/opencv_3rdparty/8033c2bc31b3256f0d461c919ecc01c2428ca03b/"
     "opencv_face_detector_uint8.pb",
     "5c71d752ef2cbf2f457ac82fdd580fcb2522fd04c5efdaed18eb6d9e2843fbed",
 )
 GRAPH = Download(
     "res10",
-    "https://raw.githubusercontent.com/opencv/opencv/4.x/samples/dnn/face_detector/opencv_face_detector.pbtxt",
-    "2e2c720657684a43c7c99f321cd872138aa3e68cb036f6103c1d8a4f732608e0",
+    "https://raw.githubusercontent.com/opencv/opencv/4.13.0/samples/dnn/face_detector/opencv_face_detector.pbtxt",
+    "ca0eb6b3a0e0b124282d093a3d8a9d453967f37af3c1a933978ac55605a8f2cb",
+    earlier_editions=("2e2c720657684a43c7c99f321cd872138aa3e68cb036f6103c1d8a4f732608e0",),
 )
 SIZE, MEAN_BGR = 300, (104, 177, 123)
 

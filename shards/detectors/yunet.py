@@ -15,7 +15,8 @@ from shards.weights import Download
 
 WEIGHTS = Download(
     "yunet",
-    "https://github.com/opencv/opencv_zoo/raw/main/models/face_detection_yunet/face_detection_yunet_2026may.onnx",
+    "https://github.com/opencv/opencv_zoo/raw/26cc381e4d2594bb9f47a26eb8fd96c94a13660d/"
+    "models/face_detection_yunet/face_detection_yunet_2026may.onnx",
     "ebafce4e3c118d6554634be5c27ab333b4c047a9a8c3faf1d7cf93101c22f0f0",
 )
 SIZES = (128, 384, 1152, 3456)  # The photo's longer side at each look; most photos need only the first.

@@ -172,8 +172,8 @@ def test_leak_groups_are_the_connected_components(rows):
 
 
 def test_a_merge_whose_lock_is_cleared_away_by_the_one_that_finished_succeeds(shard_set, monkeypatch):
-    def gone(path):
+    def gone(path, *_, **__):
         raise FileNotFoundError(2, "No such file or directory", str(path))
 
-    monkeypatch.setattr("filelock.FileLock", gone)
+    monkeypatch.setattr("shards.locks.claim", gone)
     assert "360 faces" in cli("shards", "merge", shard_set)

@@ -1,6 +1,8 @@
 import functools
 import http.server
 import io
+import re
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -11,7 +13,7 @@ import pytest
 from PIL import Image
 
 from shards import files
-from shards.detectors import load_detector, yunet
+from shards.detectors import load_detector, res10, yunet
 from shards.errors import InputError
 from shards.photo import Photo
 from shards.weights import Download
@@ -99,6 +101,24 @@ def test_res10_finds_the_faces_that_yunet_does(shared, faces, tmp_path):
     assert len(overlaps) == 32 and min(overlaps) > 0.5
 
 
+def test_the_pinned_res10_graph_is_the_publishers_and_finds_the_same_faces(shared, tmp_path, monkeypatch):
+    """The edition at the pinned tag is the earlier one with `clip` added, as its hash shows."""
+    weights = shutil.copytree(shared / "weights", tmp_path / "weights", copy_function=shutil.copyfile)
+    photo = Photo((shared / PORTRAIT).read_bytes())
+    (before,) = res10.Res10(0.5)(photo)
+    graph, end = weights / res10.GRAPH.name, '}\nnode {\n  name: "reshape_before_softmax"'
+    clip = '  attr {\n    key: "clip"\n    value {\n      b: true\n    }\n  }\n'
+    graph.write_text(graph.read_text().replace(end, clip + end))
+    assert files.sha256(graph) == res10.GRAPH.sha256
+    monkeypatch.setenv("FACETRAIN_WEIGHTS", str(weights))
+    assert res10.Res10(0.5)(photo) == [before]
+
+
+def test_no_detector_is_downloaded_from_a_branch():
+    for download in (yunet.WEIGHTS, res10.WEIGHTS, res10.GRAPH):
+        assert re.search(r"/([0-9a-f]{40}|\d+\.\d+\.\d+)/", download.url)
+
+
 @pytest.mark.slow
 def test_on_opencv_5_the_default_build_works_and_res10_says_what_to_install(shared, tmp_path):
     if not (opencv5 := Path(sys.prefix, "opencv5")).is_dir():
@@ -126,7 +146,7 @@ def test_weights_come_from_the_folder_else_the_cache_else_a_checked_download(tmp
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/weights.onnx"
-        with pytest.raises(InputError, match="FACETRAIN_WEIGHTS"):
+        with pytest.raises(InputError, match="was downloaded, but has the wrong hash"):
             Download("yunet", url, "0" * 64).path()
         assert not contents(tmp_path / "cache")
         download = Download("yunet", url, files.sha256(served))

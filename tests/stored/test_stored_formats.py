@@ -1,7 +1,12 @@
 """Files that a released version wrote must open, whole, in every later one.
 
 format-1.tar.xz was written by commit 35fc435: 90 drawn faces, a finished run of four steps on them, and the log of
-that run when the same commit lengthened it to ten. Never write it again; add a file for each released format.
+that run when the same commit lengthened it to ten.
+
+format-2.tar.xz was written by commit 62d6829: 150 drawn faces, a `fast` run on them that was killed in its second
+epoch, the log of the same run left alone, and a finished experiment (format 1) of one such run.
+
+Never write these again; add a file for each released format.
 """
 
 import json
@@ -13,12 +18,29 @@ import pytest
 from dist_train import FaceLoader, load_model
 from tests.support import TINY, cli, crop_of, csv_rows, index_of, losses
 
+FAST = ["--recipe", "fast", "--backbone", "timm/test_efficientnet", "--weights", "none", "--image-size", 32]
+FAST += ["--precision", "fp32", "--log-steps", 1]
+
+
+def unpacked(version, folder):
+    with tarfile.open(Path(__file__).parent / f"format-{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def logged(path, name):
+    lines = map(json.loads, path.read_text().splitlines())
+    return {line["step"]: line[name] for line in lines if name in line}
+
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).parent / "format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpacked(1, tmp_path)
+
+
+@pytest.fixture
+def second(tmp_path):
+    return unpacked(2, tmp_path)
 
 
 def test_the_shard_set_is_whole_and_loads(stored):
@@ -45,5 +67,30 @@ def test_the_run_is_reported_and_its_checkpoint_carries_on_as_it_did(stored):
     cli("report", stored / "run")
     assert "55.6%" in (stored / "run/report.html").read_text()
     assert "Resuming after step 4" in cli("train", *flags, "--max-steps", 10)
-    then = [json.loads(line) for line in (stored / "metrics-of-10-steps.jsonl").read_text().splitlines()]
-    assert dict(losses(stored / "run")) == pytest.approx({x["step"]: x["loss"] for x in then if "loss" in x}, abs=1e-4)
+    assert dict(losses(stored / "run")) == pytest.approx(logged(stored / "metrics-of-10-steps.jsonl", "loss"), abs=1e-4)
+
+
+def test_a_killed_fast_run_ends_as_it_would_have_whatever_the_recipe_has_become(second, later_release):
+    later_release()
+    flags = ["train", "--data", second / "shards", "--out", second / "run", *FAST]
+    assert "--seed was 0, is now 1" in cli(*flags, "--seed", 1, status=2)
+    said = cli(*flags)
+    assert "Resuming after step 3" in said and "--weight-decay 0.2" in said
+    for name, within in {"lr": 1e-12, "loss": 1e-3, "val_accuracy": 1e-12}.items():
+        then = logged(second / "metrics-of-the-whole-run.jsonl", name)
+        assert logged(second / "run/metrics.jsonl", name) == pytest.approx(then, abs=within)
+    assert "already finished" in cli(*flags)
+
+
+def test_an_experiment_keeps_its_runs_and_its_model_gives_its_old_probabilities(second, later_release):
+    later_release()
+    (run,) = (second / "experiment/runs").iterdir()
+    flags = ["experiment", second / "grid.yaml", "--data", second / "shards", "--out", second / "experiment", *FAST]
+    assert "1 of 1 runs are still to do" in cli(*flags, "--max-steps", 2, "--lr", 0.1, "--dry-run")
+    said = cli(*flags, "--max-steps", 2)
+    assert "0 of 1 runs are still to do" in said and "60.0% (27.5% to 82.0%)" in said
+    cli("evaluate", run, "--data", second / "shards", "--out", second / "scores")
+    old, new = (
+        [float(row["p_hat"]) for row in csv_rows(at / "predictions.csv")] for at in (run / "test", second / "scores")
+    )
+    assert new == pytest.approx(old, abs=1e-5)

@@ -8,10 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
 import pytest
+import torch
 
-from tests.support import ENV, ROOT, TINY, cli, contents, csv_rows, losses, read_json
+from tests.support import ENV, ROOT, TINY, cli, contents, csv_rows, losses, rank_of, read_json
 from tools import local_slurm
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
@@ -22,8 +22,8 @@ class Cluster:
     def __init__(self, folder):
         self.env = {**os.environ, **ENV, **local_slurm.environment(folder)}
 
-    def __call__(self, *command, **env):
-        done = subprocess.run(list(map(str, command)), env=self.env | env, cwd="/", text=True, capture_output=True)
+    def __call__(self, *command, cwd="/", **env):
+        done = subprocess.run(list(map(str, command)), env=self.env | env, cwd=cwd, text=True, capture_output=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
@@ -74,11 +74,11 @@ def cluster():
 
 @pytest.fixture(scope="module")
 def submit(cluster, shard_set):
-    def train(folder, *more, nodes=2):
+    def train(folder, *more, nodes=2, **env):
         flags = ["--data", shard_set, "--out", folder / "my run", *TINY, "--backbone", "timm/test_resnet"]
         flags += ["--dropout", 0.3, "--epochs", 1000, "--max-steps", STEPS, "--log-steps", 1, *more]
         options = ["--nodes", nodes, "--cpus-per-task", 1, "--time", 60]
-        return Job(cluster, folder / "job.log", options, ROOT / "slurm/train.sbatch", *flags)
+        return Job(cluster, folder / "job.log", options, ROOT / "slurm/train.sbatch", *flags, **env)
 
     return train
 
@@ -122,10 +122,7 @@ def test_a_killed_rank_fails_the_job_and_a_resubmission_carries_on(submit, unbro
     job = submit(tmp_path)
     job.trains()
     job.until(lambda: any(tmp_path.glob("my run/checkpoints/step-*")))
-    ranks = [
-        found for found in psutil.process_iter(["cmdline"]) if str(tmp_path / "my run") in (found.info["cmdline"] or ())
-    ]
-    next(found for found in ranks if found.environ().get("RANK") == "1").kill()
+    rank_of(tmp_path / "my run", 1).kill()
     assert "Requeueing" not in job.ends("FAILED")
     assert "Resuming after step" in submit(tmp_path).ends("COMPLETED")
     assert_same_run(tmp_path / "my run", unbroken)
@@ -156,7 +153,8 @@ def test_evaluation_runs_on_two_nodes_from_copied_scripts_with_their_site_file(c
     with (tmp_path / "my site/slurm/site.sh").open("a") as site:
         site.write("echo the site file was read\n")
     flags = [run, "--data", shard_set, "--out", tmp_path / "scores"]
-    job = Job(cluster, tmp_path / "log", ["--nodes", 2], tmp_path / "my site/slurm/evaluate.sbatch", *flags)
+    options = ["--nodes", 2, "--chdir", run]  # SLURM then leaves the script's path relative.
+    job = Job(cluster, tmp_path / "log", options, "my site/slurm/evaluate.sbatch", *flags, cwd=tmp_path)
     assert "the site file was read" in job.ends("COMPLETED")
     assert read_json(tmp_path / "scores/metrics.json") == read_json(run / "test/metrics.json")
 
@@ -169,17 +167,57 @@ def test_an_array_builds_the_shards_of_one_machine(cluster, drawn, shard_set, tm
 
 
 @pytest.mark.parametrize(
-    "options",
-    [["--nodes=2", "--gpus-per-node=2", "--cpus-per-gpu=1"], ["--nodes=2", "--ntasks-per-node=2", "--gpus-per-task=1"]],
-    ids=["per node", "per task"],
+    ("options", "inherited", "gpus"),
+    [
+        ("--nodes=2 --gpus-per-node=2 --cpus-per-gpu=1", {}, [2, 2]),
+        ("--nodes=2 --ntasks-per-node=2 --gpus-per-task=1", {}, [2, 2]),
+        ("--nodes=2 --ntasks-per-node=1 --gpus-per-node=2", {}, [2, 2]),
+        ("--nodes=2 --hint=nomultithread --gres=gpu:2", {}, [2, 2]),
+        ("--nodes=2 --gpus-per-node=2", {"SLURM_NTASKS": "1", "SLURM_NPROCS": "1"}, [2, 2]),
+        ("--nodes=1 --gpus-per-node=1", {"SLURM_NTASKS": "8"}, [1]),
+        ("--gpus=h100:4", {}, [2, 2]),
+        ("--gpus=h100:3", {}, [2, 1]),
+    ],
 )
-def test_there_is_a_rank_for_each_gpu_and_it_sees_its_nodes_others(cluster, tmp_path, options):
-    # Python runs this file as it starts, so each rank shows what it was given and ends there.
-    shown = "os.write(1, ' '.join(os.environ[name] for name in names).encode() + b'!'); os._exit(0)"
-    names = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "CUDA_VISIBLE_DEVICES"]
-    (tmp_path / "sitecustomize.py").write_text(f"import os\nnames = {names}\nif 'RANK' in os.environ: {shown}")
-    job = Job(cluster, tmp_path / "log", options, ROOT / "slurm/train.sbatch", PYTHONPATH=str(tmp_path))
-    assert sorted(re.findall(r"(\d \d \d [\d,]*)!", job.ends("COMPLETED"))) == [f"{n} {n % 2} 4 0,1" for n in range(4)]
+def test_there_is_a_rank_for_each_gpu_and_it_sees_its_nodes_others(cluster, tmp_path, options, inherited, gpus):
+    expected = [
+        f"{sum(gpus[:node]) + local} {local} {sum(gpus)} {count} {','.join(map(str, range(count)))}"
+        for node, count in enumerate(gpus)
+        for local in range(count)
+    ]
+    assert ranks_started(cluster, tmp_path, options, **inherited) == expected
+
+
+@pytest.mark.parametrize(("options", "count"), [("--nodes=2", 2), ("--nodes=2 --ntasks=3", 3)])
+def test_without_gpus_there_is_a_rank_for_each_task_that_the_job_asked_for(cluster, tmp_path, options, count):
+    assert len(ranks_started(cluster, tmp_path, options, SLURM_NTASKS="4")) == count
+
+
+def ranks_started(cluster, folder, options, **env):
+    """Python runs this file as it starts, so each rank shows what it was given and ends there."""
+    shown = "os.write(1, ' '.join(os.environ.get(name, '') for name in names).encode() + b'!'); os._exit(0)"
+    names = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "CUDA_VISIBLE_DEVICES"]
+    (folder / "sitecustomize.py").write_text(f"import os\nnames = {names}\nif 'RANK' in os.environ: {shown}")
+    job = Job(cluster, folder / "log", options.split(), ROOT / "slurm/train.sbatch", PYTHONPATH=str(folder), **env)
+    return sorted(re.findall(r"(\d \d \d \d [\d,]*)!", job.ends("COMPLETED")))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_gpus_that_torch_cannot_use_stop_the_job_unless_the_cpu_was_asked_for(cluster, shard_set, tmp_path):
+    how = ["--gpus=h100:1"], ROOT / "slurm/train.sbatch", "--data", shard_set, "--out", tmp_path / "run", *TINY
+    said = Job(cluster, tmp_path / "refused", *how).ends("FAILED")
+    assert "SLURM granted 1 GPU(s)" in said and "Install a torch build" in said and not (tmp_path / "run").exists()
+    said = Job(cluster, tmp_path / "asked", *how, "--max-steps", 1, ACCELERATE_USE_CPU="true").ends("COMPLETED")
+    assert "1 process(es) on cpu" in said and "--cpus-per-gpu 8" in said
+
+
+def test_a_job_whose_main_rank_is_stopped_says_so_and_ends(submit, tmp_path):
+    """Here that rank also hosts the store through which the ranks report."""
+    job = submit(tmp_path, "--max-steps", 100_000, FACETRAIN_PATIENCE="12")
+    job.trains()
+    rank_of(tmp_path / "my run", 0).suspend()
+    said = job.ends("FAILED")
+    assert "Waiting for rank 0" in said and said.count("Gave up waiting for rank 0") == 1 and "Traceback" not in said
 
 
 def test_an_experiment_runs_as_an_array_whose_tasks_fail_and_requeue_alone(cluster, shard_set, tmp_path):

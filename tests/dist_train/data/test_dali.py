@@ -38,35 +38,36 @@ def test_the_gpu_graph_passes_dalis_checks():
 
 def test_dali_is_refused_when_its_pixels_differ(shard_set):
     loader = FaceLoader(shard_set, image_size=32, device="cpu")
-    trial, device = loader.feed._load(loader.request(0)), torch.device("cpu")
+    trial, device = loader.feed.trial(loader.rows), torch.device("cpu")
 
     class Mirrored(CpuDecoder):
         def deliver(self, decoded):
             return decoded.flip(2)
 
     with pytest.raises(Failure, match="pixels are up to"):
-        decoders.checked_dali(Mirrored(32, device, 1), 32, device, 64, trial)
+        decoders.checked_dali(Mirrored(32, device, 1, loader.feed.processes), 32, device, 64, trial)
 
 
 def test_auto_says_why_it_leaves_dali(shard_set, caplog, monkeypatch):
     loader = FaceLoader(shard_set, image_size=32, device="cpu")
-    trial, absent = loader.feed._load(loader.request(0)), torch.device("cuda", 99)
+    trial, absent = loader.feed.trial(loader.rows), torch.device("cuda", 99)
+    cpu = CpuDecoder(32, absent, 1, loader.feed.processes)
     monkeypatch.setattr(decoders.log, "handlers", [caplog.handler])
     with caplog.at_level(logging.WARNING):
-        assert decoders.choose_decoder("auto", 32, absent, 1, 64, lambda: trial).name == "cpu"
+        assert decoders.choose_decoder("auto", cpu, 32, absent, 64, lambda: trial).name == "cpu"
     assert "Using the CPU loader. DALI failed on cuda:99" in caplog.text
     with pytest.raises(Failure, match="DALI failed"):
-        decoders.choose_decoder("dali", 32, absent, 1, 64, lambda: trial)
+        decoders.choose_decoder("dali", cpu, 32, absent, 64, lambda: trial)
 
 
 def test_auto_takes_the_cpu_loader_only_if_it_is_clearly_faster(shard_set):
     loader = FaceLoader(shard_set, image_size=32, device="cpu")
-    trial, quick = loader.feed._load(loader.request(0)), loader.feed.decoder
+    trial, quick = loader.feed.trial(loader.rows), loader.feed.decoder
 
     class Slow(CpuDecoder):
         def decode(self, jpegs, plan):
             time.sleep(0.1)
             return super().decode(jpegs, plan)
 
-    slow = Slow(32, torch.device("cpu"), 2)
+    slow = Slow(32, torch.device("cpu"), 2, loader.feed.processes)
     assert decoders.faster(slow, quick, trial, 4) is quick is decoders.faster(quick, slow, trial, 4)

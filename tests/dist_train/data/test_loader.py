@@ -6,6 +6,8 @@ import torch
 
 from dist_train import FaceLoader
 from dist_train.data.augment import AUGMENTATIONS, draw, plan
+from dist_train.data.dealing import places_of_rank
+from dist_train.data.jpegs import Jpegs
 from shards.errors import InputError
 from tests.support import crop_of, index_of
 
@@ -18,11 +20,14 @@ def test_global_batches_are_the_same_at_1_2_3_and_8_ranks(shard_set, sampling):
 
     whole = batches(0, 1)
     for world in (2, 3, 8):
-        for batch, *shares in zip(whole, *(batches(rank, world) for rank in range(world)), strict=True):
+        dealt = zip(whole, *(batches(rank, world) for rank in range(world)), strict=True)
+        for step, (batch, *shares) in enumerate(dealt):
             for rank, share in enumerate(shares):
-                assert all(torch.equal(part, full[rank::world]) for part, full in zip(share, batch, strict=True))
+                places = places_of_rank(step, 22, rank, world)
+                assert all(torch.equal(part, full[places]) for part, full in zip(share, batch, strict=True))
             counts = np.array([[*np.bincount(share.labels, minlength=4), len(share.labels)] for share in shares])
-            assert np.ptp(counts, axis=0).max() <= 1
+            spreads = np.sort(np.ptp(counts, axis=0))
+            assert spreads[-2] <= 1 and spreads[-1] <= 1 + bool(22 % world)  # The deal begins within one class.
 
 
 def test_each_pass_is_the_next_epoch_and_any_step_can_be_the_first(shard_set):
@@ -83,7 +88,7 @@ def test_each_change_does_what_the_paper_says(shard_set, name):
 
     def image(**changes):
         changed = plain._replace(**{key: np.array([to], getattr(plain, key).dtype) for key, to in changes.items()})
-        return feed.decoder.deliver(feed.decoder.decode(jpegs, changed))[0].double()
+        return feed.decoder.deliver(feed.decoder.decode(Jpegs.of(jpegs), changed))[0].double()
 
     base = image()
     assert torch.equal(image(flip=True), base.flip(1))

@@ -3,12 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dist_train.data.dealing import places_of_rank
 from dist_train.data.index import FaceIndex
 from dist_train.data.quotas import Quotas
 from dist_train.data.randomness import hashes
 from dist_train.data.sampler import Sampler
+from dist_train.data.sizing import batch_size_for, rate_for
 from dist_train.data.splits import Splits
 from dist_train.data.stream import Stream
+from dist_train.training.validation import affordable_images, sample_of
 from tests.support import index_only
 
 VMER_IMAGES = [242_783, 187_893, 2_507_837, 202_205]
@@ -116,3 +119,47 @@ def test_class_streams_run_on_across_epochs_and_change_with_cycle_and_seed(tmp_p
     first, second = drawn(0)
     assert sorted(first) == sorted(second) == list(range(400))
     assert (first != second).mean() > 0.9 and (first != drawn(1)[0]).mean() > 0.9
+
+
+@given(st.integers(1, 16), st.integers(0, 100), st.integers(0, 10**9))
+def test_the_ranks_share_out_each_batch_and_their_shares_keep_their_size(ranks, more, step):
+    batch = ranks + more
+    shares = [places_of_rank(step, batch, rank, ranks) for rank in range(ranks)]
+    assert sorted(np.concatenate(shares)) == list(range(batch))
+    assert [len(share) for share in shares] == [len(range(rank, batch, ranks)) for rank in range(ranks)]
+
+
+@pytest.mark.parametrize(("batch", "ranks"), [(64, 8), (32, 4), (64, 16)])
+def test_on_vmer_every_rank_sees_every_class_in_its_share_within_one_round(vmer, batch, ranks):
+    index, splits = vmer
+    sampler = Sampler(index, splits.train, "prior", batch, 0, 16)
+    steps = range(5 * ranks, 6 * ranks)
+    whole = sum(index.counts(sampler.batch(step)) for step in steps)
+    for rank in range(ranks):
+        seen = sum(index.counts(sampler.batch(step)[places_of_rank(step, batch, rank, ranks)]) for step in steps)
+        assert seen.all() and np.abs(seen - whole / ranks).max() <= (2 if sampler.quotas.carries else 0)
+
+
+@pytest.mark.parametrize(("batch", "ranks", "every"), [(64, 8, 8), (64, 3, 1), (10, 4, 4)])
+def test_a_class_of_one_sample_that_comes_at_regular_steps_reaches_every_rank(batch, ranks, every):
+    for place in (0, batch - 1):
+        for rank in range(ranks):
+            seen = [place in places_of_rank(step, batch, rank, ranks) for step in range(0, 800 * every, every)]
+            assert np.mean(seen) == pytest.approx(len(range(rank, batch, ranks)) / batch, abs=0.06)
+
+
+def test_auto_suits_a_laptops_photos_and_gives_eight_gpus_128_each_on_vmer(vmer):
+    batches = [batch_size_for(rows) for rows in (1, 1_620, 5_400, 36_000, len(vmer[1].train), 10**9)]
+    assert batches == [32, 32, 32, 128, 1024, 4096]
+    assert rate_for(8) == rate_for(32) == 0.003 < rate_for(128) < rate_for(1024) < 0.01
+
+
+@pytest.mark.parametrize("sampling", ["prior", "balanced"])
+def test_vmer_is_validated_on_a_thirtieth_of_an_epoch_from_nearly_all_its_held_out_people(vmer, sampling):
+    index, splits = vmer
+    epoch = 1024 * Sampler(index, splits.train, sampling, 1024, 0, 16).steps_per_epoch
+    rows = sample_of(index, splits.holdout, affordable_images(epoch))
+    assert len(np.unique(rows)) == epoch // 30 and np.isin(rows, splits.holdout).all()
+    assert index.counts(rows).min() >= min(index.counts(splits.holdout).min(), len(rows) // 4)
+    people = index.data.index(["leak_group"])["leak_group"].to_numpy()
+    assert len(np.unique(people[rows])) > 0.98 * len(np.unique(people[splits.holdout]))

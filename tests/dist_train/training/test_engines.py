@@ -7,7 +7,7 @@ import torch
 
 from dist_train.config import resolve
 from dist_train.models import backbones
-from dist_train.training.engine import needs_sync_batchnorm
+from dist_train.training.plan import needs_sync_batchnorm
 from shards.errors import InputError
 from tests.support import TINY, Program, cli, contents, largest_gap, last_weights, launcher, losses, metric_lines
 

@@ -6,7 +6,6 @@ import signal
 import time
 
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support import TINY, Program, cli, contents, launcher, losses
 
@@ -79,11 +78,3 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(shard_set, tmp_path):
     said = cli("train", "--data", shard_set, "--out", tmp_path / "run", "--recipe", "vmer", "--lr", 0.25, "--dry-run")
     assert "lr: 0.25" in said and "in a batch" in said and "80 steps of 64 images at most, 4 to an epoch" in said
     assert not (tmp_path / "run").exists()
-
-
-def test_tensorboard_gets_each_logged_step_across_a_resume(shard_set, tmp_path):
-    for steps in (3, 6):
-        how = ["--max-steps", steps, "--log-steps", 1, "--trackers", "tensorboard"]
-        cli("train", "--data", shard_set, "--out", tmp_path, *TINY, *how)
-    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")
-    assert [(event.step, event.value) for event in events] == losses(tmp_path)

@@ -81,7 +81,7 @@ def test_training_crops_224_of_256_anywhere_and_alike_on_any_number_of_ranks(sha
     large, small, half = (next(loader.steps(3, 4)).images for loader in (whole, cropped, second))
     for image, crop, (top, left) in zip(large, small, cropped.request(3).crop[1], strict=True):
         assert torch.equal(crop, image[:, top : top + 224, left : left + 224])
-    assert torch.equal(half, small[1::2])
+    assert torch.equal(half, small[second.places(3)])
     corners = np.concatenate([cropped.request(step).crop[1] for step in range(60)])
     assert set(corners[:, 0]) == set(corners[:, 1]) == set(range(33))
 

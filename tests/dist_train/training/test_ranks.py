@@ -1,6 +1,7 @@
 """Runs of several real processes, through `accelerate launch`."""
 
 import pytest
+import torch
 
 from tests.support import (
     TINY,
@@ -59,3 +60,44 @@ def test_evaluation_counts_each_image_once_at_any_number_of_ranks(run, shard_set
     one, three = (csv_rows(tmp_path / name / "predictions.csv") for name in ("one", "three"))
     assert [row["key"] for row in one] == [row["key"] for row in three]
     assert [float(row["p_hat"]) for row in one] == pytest.approx([float(row["p_hat"]) for row in three], abs=1e-5)
+
+
+@pytest.mark.parametrize(("ranks", "config"), [(3, "cpu"), (2, "zero2")])
+def test_the_saved_batchnorm_statistics_are_those_of_all_ranks(shard_set, tmp_path, ranks, config):
+    """The weights stand still, so the first layer sees the same values however the batch is dealt."""
+    flags = ["--data", shard_set, *TINY, "--backbone", "timm/test_resnet", "--optimizer", "sgd", "--lr", 1e-12]
+    flags += ["--sampling", "prior", "--max-steps", 30]
+    cli("train", *flags, "--out", tmp_path / "one")
+    Program([*launcher(ranks, config), *flags, "--out", tmp_path / "many"]).finish()
+    one, many = (last_weights(tmp_path / name) for name in ("one", "many"))
+    assert one["conv1.1.running_mean"].abs().max() > 0.05
+    torch.testing.assert_close(many["conv1.1.running_mean"], one["conv1.1.running_mean"], atol=1e-5, rtol=0)
+    torch.testing.assert_close(many["conv1.1.running_var"], one["conv1.1.running_var"], atol=0, rtol=0.05)
+
+
+def test_with_batchnorm_two_ranks_reach_the_weights_of_one_that_makes_two_passes(shard_set, tmp_path):
+    """Both normalise over the same halves of each batch."""
+    flags = ["--data", shard_set, *TINY, "--backbone", "timm/test_resnet", "--optimizer", "sgd", "--lr", 0.01]
+    flags += ["--max-steps", 6, "--bucket-mb", 1]
+    cli("train", *flags, "--accumulation", 2, "--out", tmp_path / "one")
+    cli("train", *flags, "--out", tmp_path / "whole")
+    said = Program(
+        [
+            "accelerate",
+            "launch",
+            "--cpu",
+            "--num_processes",
+            2,
+            "-m",
+            "dist_train.main",
+            *flags,
+            "--out",
+            tmp_path / "two",
+        ]
+    ).finish()
+    assert "with 2 process(es)" in said
+    one, two, whole = (
+        {key: value for key, value in last_weights(tmp_path / name).items() if key.endswith(("weight", "bias"))}
+        for name in ("one", "two", "whole")
+    )
+    assert largest_gap(one, two) < 1e-5 and largest_gap(one, whole) > 1e-3

@@ -7,7 +7,13 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from tests.support import TINY, build, cli, contents, metric_lines, picture, read_json
+from dist_train.data import sizing
+from dist_train.hardware import inference_batch_size
+from dist_train.models.classifier import Classifier
+from dist_train.training import interrupts, saver
+from dist_train.training.outline import faster_on_gpus
+from dist_train.training.run import Run
+from tests.support import TINY, build, cli, contents, losses, metric_lines, picture, read_json
 
 
 @pytest.fixture
@@ -149,3 +155,124 @@ def test_the_fast_recipe_freezes_the_first_layers_and_its_length_is_fixed(train,
     counted = {name.partition(".")[0] for name, value in weights.items() if "num_batches" in name and value}
     assert counted == {"layer2", "layer3", "layer4"}
     assert "a cosine schedule depends" in train(*flags, "--max-steps", 30, status=2)
+
+
+def test_checkpoints_written_in_the_background_are_the_same_and_their_failure_is_reported(
+    shard_set, tmp_path, monkeypatch
+):
+    flags = [
+        "train",
+        "--data",
+        shard_set,
+        *TINY,
+        "--backbone",
+        "timm/test_resnet",
+        "--dropout",
+        0.3,
+        "--max-steps",
+        12,
+        "--checkpoint-steps",
+        1,
+        "--out",
+    ]
+    cli(*flags, tmp_path / "at once")
+    monkeypatch.setattr(saver, "BACKGROUND_FROM", 0)
+    cli(*flags, tmp_path / "behind")
+    if not torch.cuda.is_available():
+        for part in ("checkpoints", "model"):
+            assert contents(tmp_path / "behind" / part) == contents(tmp_path / "at once" / part)
+    (tmp_path / "behind/checkpoints/.step-000000013.new.partial").write_text("in the way")
+    assert "File exists" in cli(*flags, tmp_path / "behind", "--max-steps", 13, status=2)
+    assert not (tmp_path / "behind/result.json").exists()
+
+
+def test_fast_sizes_itself_and_a_typed_value_is_exact(shard_set, tmp_path, monkeypatch):
+    monkeypatch.setattr(sizing, "BATCH_PER_ROOT", 8)  # As if there were a hundred times the rows.
+    command = ["train", "--data", shard_set, "--out", tmp_path, "--recipe", "fast", "--weights", "none", "--dry-run"]
+
+    def sized(*flags):
+        settings = yaml.safe_load(cli(*command, *flags).partition("data: ")[2].partition("\n")[2].partition("\n\n")[0])
+        return settings["batch_size"], settings["lr"]
+
+    assert sized() == (128, sizing.rate_for(128))
+    assert sized("--batch-size", 16) == (16, 0.003) and sized("--lr", 0.5) == (128, 0.5)
+
+
+def test_a_run_keeps_our_values_under_a_later_release_but_the_users_are_compared(shard_set, tmp_path, later_release):
+    mine = tmp_path / "mine.yaml"
+    mine.write_text("base: fast\nschedule: step\nbackbone: timm/test_resnet\nweights: none\nimage_size: 32\n")
+    flags = ["train", "--data", shard_set, "--recipe", mine, "--log-steps", 1, "--out"]
+    cli(*flags, tmp_path / "whole", "--dropout", 0.1)
+    cli(*flags, tmp_path / "run", "--dropout", 0.1, "--max-steps", 4)
+    later_release()
+    assert "--dropout was 0.1, is now 0.0" in cli(*flags, tmp_path / "run", status=2)
+    assert "--weight-decay 0.2" in cli(*flags, tmp_path / "run", "--dropout", 0.1)
+    assert losses(tmp_path / "run") == losses(tmp_path / "whole")
+    mine.write_text(mine.read_text() + "weight_decay: 0.5\n")
+    assert "--weight-decay was 0.2, is now 0.5" in cli(*flags, tmp_path / "run", "--dropout", 0.1, status=2)
+
+
+def test_a_thin_batch_on_many_gpus_is_told_what_would_be_faster():
+    advice = faster_on_gpus(64, 16, 2_800_000)
+    assert "only 4 images" in advice and "use 2 GPU(s) a run" in advice and "--recipe fast (a batch of 1,024" in advice
+    assert "--recipe" not in faster_on_gpus(32, 8, 2_000)
+    assert faster_on_gpus(1024, 8, 2_800_000) is None and faster_on_gpus(16, 1, 100) is None
+
+
+def test_a_sample_of_the_held_out_rows_is_weighted_as_the_whole(train, tmp_path):
+    """A model that has learned only the class shares is right as often as the largest class comes."""
+    data = classes_of_pictures(tmp_path, {"train/common": 270, "train/rare": 30})
+    flags = ["--sampling", "prior", "--val-fraction", 0.2, "--max-steps", 10, "--optimizer", "sgd", "--lr", 0.01]
+    assert "the same 12 of those 60 rows" in train(*flags, "--val-images", 12, data=data)
+    line = metric_lines(tmp_path / "run")[-1]
+    assert (line["val_accuracy"], line["val_balanced_accuracy"]) == pytest.approx((0.9, 0.5))
+
+
+def test_validation_does_not_use_the_training_batch(train, monkeypatch):
+    sizes, probabilities = [], Classifier.probabilities
+    monkeypatch.setattr(
+        Classifier, "probabilities", lambda *given: sizes.append(len(given[1])) or probabilities(*given)
+    )
+    train("--batch-size", 4, "--max-steps", 1, "--val-fraction", 0.3)
+    assert sizes[0] == 64
+    assert [inference_batch_size(size, torch.device("cuda")) for size in (110, 224, 256, 1024)] == [512, 128, 128, 16]
+
+
+@pytest.mark.parametrize(
+    ("gaps", "steps"), [((1e9, 1e9), [45]), ((0, 1e9), [20, 40, 45]), ((0, 0), list(range(1, 46)))]
+)
+def test_log_lines_go_by_the_clock_when_steps_are_very_quick_or_very_slow(train, tmp_path, monkeypatch, gaps, steps):
+    for name, seconds in zip(("SHORTEST_LOG_GAP", "LONGEST_LOG_GAP", "ASK_EVERY"), (*gaps, 0), strict=True):
+        monkeypatch.setattr(interrupts, name, seconds)
+    train("--batch-size", 4, "--sampling", "prior", "--max-steps", 45)
+    assert [step for step, _ in losses(tmp_path / "run")] == steps
+
+
+@pytest.mark.parametrize("change", ["link repointed", "folder replaced"])
+def test_a_run_holds_on_to_the_data_that_it_opened(train, shard_set, run, tmp_path, monkeypatch, change):
+    other = classes_of_pictures(tmp_path, {"train/hat": 3, "train/none": 3, "test/hat": 3})
+    data = tmp_path / "current"
+    if change == "link repointed":
+        data.symlink_to(shard_set)
+    else:
+        shutil.copytree(shard_set, data)
+    start = Run.start
+
+    def start_and_swap(*given):
+        start(*given)
+        data.rename(tmp_path / "moved")
+        data.symlink_to(other)
+
+    monkeypatch.setattr(Run, "start", start_and_swap)
+    train("--max-steps", 30, "--lr", 0.003, data=data)
+    found, expected = (read_json(folder / "test/metrics.json") for folder in (tmp_path / "run", run))
+    assert (found["n"], found["data_fingerprint"]) == (expected["n"], expected["data_fingerprint"])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_no_command_lets_the_cpu_stand_in_for_a_gpu_that_it_was_given(train, run, drawn, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert "ACCELERATE_USE_CPU=true" in train(status=2)
+    assert "can use none" in cli("predict", run, drawn, "--out", tmp_path / "p.csv", status=2)
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
+    assert "on cpu" in train("--max-steps", 1)

@@ -1,0 +1,18 @@
+"""Dealing a global batch out to the ranks."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dist_train.data.randomness import seed_for
+
+
+def places_of_rank(step: int, batch_size: int, rank: int, world_size: int) -> NDArray[np.intp]:
+    """The ascending places in the global batch of the samples that a rank gets. Their number never changes.
+
+    The batch is sorted by class and dealt in turn, which gives each rank about the same mix. The deal begins one place
+    further on at each step, so that a class with fewer samples than there are ranks goes round them all. After each
+    round it begins somewhere new, or a rare class that comes at regular steps could keep missing a rank.
+    """
+    rounds, turn = divmod(step, world_size)
+    first = (seed_for("deal", rounds) + turn) % batch_size
+    return np.sort((np.arange(rank, batch_size, world_size) + first) % batch_size)

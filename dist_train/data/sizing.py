@@ -1,0 +1,20 @@
+"""What `auto` means for the batch size and the learning rate. Neither depends on the number of ranks."""
+
+import math
+
+SMALLEST_BATCH, LARGEST_BATCH = 32, 4096
+BATCH_PER_ROOT = 0.75  # Times the square root of the number of rows.
+RATE_AT_SMALLEST = 3e-3
+RATE_EXPONENT = 0.25
+
+
+def batch_size_for(rows: int) -> int:
+    """A power of two that grows with the square root of the training rows, so that the number of steps does too."""
+    power = int(math.log2(max(1, BATCH_PER_ROOT * math.sqrt(rows))))
+    return min(LARGEST_BATCH, max(SMALLEST_BATCH, 1 << power))
+
+
+def rate_for(batch_size: int) -> float:
+    """AdamW's peak rate. It grows more slowly than the usual square root, since a larger batch is a longer run too."""
+    growth = max(1, batch_size / SMALLEST_BATCH) ** RATE_EXPONENT
+    return float(f"{RATE_AT_SMALLEST * growth:.2g}")

@@ -1,0 +1,1 @@
+"""What a run learns, apart from how its steps are taken."""
