@@ -24,7 +24,9 @@ class DataSettings(Options):
     cache: str | None = Field(None, description="stage shards in this node-local folder (default, for URLs: TMPDIR)")
     cache_gb: float | None = Field(None, ge=0, description="the cache's cap (default: half of the free space)")
     loader: Literal["auto", "dali", "cpu"] = Field("auto", description="`auto` is DALI on CUDA, else the CPU loader")
-    workers: int | None = Field(None, ge=1, description="loader threads on each rank (default: its share of the cores)")
+    workers: int | None = Field(
+        None, ge=1, description="batches that each rank loads at once (default: its share of the cores)"
+    )
 
     @field_validator("out", "cache", "feature_cache", check_fields=False)
     @classmethod

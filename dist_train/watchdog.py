@@ -46,7 +46,7 @@ class Report(NamedTuple):
     host: str = ""
     beat: int = -1
     activity: str = Activity.WORKING
-    ticks_in_activity: int = 0
+    activity_number: int = 0  # Tells one wait from the next.
 
 
 class Watchdog:
@@ -58,7 +58,9 @@ class Watchdog:
         watched = range(count) if rank == 0 else [0]
         self._reports = dict.fromkeys(watched, Report())
         self._silences = dict.fromkeys(watched, 0)  # ticks
-        self._activity = Activity.WORKING, 0  # With a number that tells one wait from the next.
+        self._activity = Activity.WORKING, 0
+        self._waiting: dict[int, int] = {}  # The ranks that wait for others, with their activity numbers.
+        self._waited = 0  # ticks, for which those have been the same
         self._changes = itertools.count(1)
         self._outbox: dict[str, str] = {}
         self._failure: tuple[int, str] | None = None  # Another rank's status and message.
@@ -103,22 +105,14 @@ class Watchdog:
             keys = [FAILURE, ENDED, *map(str, self._reports)]
             for key in keys:
                 store.compare_set(key, "", NOTHING)  # Reading a key that nobody has set would block.
-            for report in self._own_reports():
-                store.set(str(self._rank), json.dumps(report))
+            for beat in itertools.count():
+                store.set(str(self._rank), json.dumps(Report(socket.gethostname(), beat, *self._activity)))
                 for key, value in self._outbox.copy().items():
                     store.compare_set(key, NOTHING, value)  # The first word stands.
                 self._failure, self._ended_with, *reports = map(json.loads, store.multi_get(keys))
                 self._reports = {rank: Report(*each or ()) for rank, each in zip(self._reports, reports, strict=True)}
                 if self._closed.wait(self._patience.tick):
                     return
-
-    def _own_reports(self) -> Iterator[Report]:
-        host, before, ticks = socket.gethostname(), self._activity, 0
-        for beat in itertools.count():
-            now = self._activity
-            ticks = ticks + 1 if now == before else 0
-            before = now
-            yield Report(host, beat, now[0], ticks)
 
     def _watch(self) -> None:
         before = self._reports
@@ -156,16 +150,17 @@ class Watchdog:
 
     def _mind_waits(self) -> None:
         """All ranks are alive. Waiting for one that is at work is given up only within a step."""
-        reports = self._reports
-        waiting = {rank: each for rank, each in reports.items() if each.activity in (Activity.IN_STEP, Activity.IDLE)}
+        reports, waits = self._reports, (Activity.IN_STEP, Activity.IDLE)
+        activities = {each.activity for each in reports.values()}
+        waiting = {rank: each.activity_number for rank, each in reports.items() if each.activity in waits}
+        is_same_wait = waiting and waiting == self._waiting and Activity.LOADING not in activities
+        self._waiting = waiting
+        self._waited = ticks = self._waited + 1 if is_same_wait else 0
         busy = [rank for rank in reports if rank not in waiting]
-        if not waiting or any(reports[rank].activity == Activity.LOADING for rank in busy):
-            return
-        ticks = min(each.ticks_in_activity for each in waiting.values())
         so_far = f"({self._patience.describe(ticks)} so far)"
         if not busy:
             self._mind(f"the GPUs or the links between the ranks, which all wait {so_far}", ticks, may_give_up=True)
-        elif any(each.activity == Activity.IN_STEP for each in waiting.values()):
+        elif Activity.IN_STEP in activities:
             self._mind(f"{self._name(busy)} to finish a step {so_far}", ticks, may_give_up=True)
         else:
             self._mind(f"{self._name(busy)}, which is alive and at work {so_far}", ticks, may_give_up=False)

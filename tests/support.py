@@ -64,6 +64,12 @@ def launcher(ranks, config="cpu", program=("dist_train/main.py",)):
     return ["accelerate", "launch", *how, *program]
 
 
+def patched(folder, code):
+    """The command for two ranks of `facetrain train`, which each run `code` first."""
+    (folder / "patched.py").write_text(f"{code}\nfrom dist_train.cli import run\nrun()\n")
+    return launcher(2, program=[folder / "patched.py", "train"])
+
+
 class Program:
     """A real process, with all that it starts."""
 

@@ -5,7 +5,7 @@ import math
 SMALLEST_BATCH, LARGEST_BATCH = 32, 4096
 BATCH_PER_ROOT = 0.75  # Times the square root of the number of rows.
 RATE_AT_SMALLEST = 3e-3
-RATE_EXPONENT = 0.25
+RATE_EXPONENT = 1 / 8
 
 
 def batch_size_for(rows: int) -> int:
@@ -15,6 +15,6 @@ def batch_size_for(rows: int) -> int:
 
 
 def rate_for(batch_size: int) -> float:
-    """AdamW's peak rate. It grows more slowly than the usual square root, since a larger batch is a longer run too."""
+    """AdamW's peak rate. It grows far more slowly than the usual square root, which gained nothing on FairFace."""
     growth = max(1, batch_size / SMALLEST_BATCH) ** RATE_EXPONENT
     return float(f"{RATE_AT_SMALLEST * growth:.2g}")

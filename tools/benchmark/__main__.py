@@ -13,13 +13,15 @@ from functools import partial
 from pathlib import Path
 
 from shards.workers import cores
-from tools.benchmark import building, commands, index, loading, recipes, scaling, training
+from tools.benchmark import building, commands, feeding, index, loading, recipes, scaling, training, validation
 from tools.benchmark.common import Bench, gpu_name, markdown
 
 DOCS = Path(__file__).parents[2] / "docs"
 PARTS = {
     "loader": (loading.loader, "webdataset litdata mosaicml-streaming spdl ffcv nvidia-dali-cuda120"),
     "training": (training.training, "torchvision timm accelerate webdataset"),
+    "feeding": (feeding.feeding, "nvidia-dali-cuda120 py-spy"),
+    "validation": (validation.validation, "timm"),
     "recipes": (recipes.recipes, "timm"),
     "index": (index.index, "pyarrow numpy"),
     "commands": (commands.commands, "timm onnxruntime"),

@@ -18,7 +18,7 @@ SHARES = (0.077, 0.06, 0.799, 0.064)  # VMER's classes
 PHOTOS_EACH = 360
 
 
-def _large_set(crops: Path, rows: int, out: Path) -> None:
+def large_set(crops: Path, rows: int, out: Path) -> None:
     """A whole index with rows of its own, whose shards are all links to one real one."""
     small, random = ShardSet(crops), np.random.default_rng(0)
     model, classes = small.manifest.shards[0], small.label(None)[1].classes
@@ -89,7 +89,7 @@ def index(bench: Bench) -> Rows:
     yield "Rows", "Ranks", "First batch, s", "Resumed, s", "Peak private MB", "Planning a step, ms", "Images/s"
     for rows in (3_300_000, 33_000_000):
         if not ((folder := bench.work / f"index-{rows}") / "manifest.json").exists() and bench.wants(rows):
-            isolated(_large_set, bench.crops(), rows, folder)
+            isolated(large_set, bench.crops(), rows, folder)
         for ranks in (1, 512) if bench.wants(rows) else ():
             fresh, resumed = (isolated(_measure, folder, start, ranks) for start in (0, 987_654_321))
             yield (

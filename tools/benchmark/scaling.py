@@ -33,8 +33,7 @@ def model(bench: Bench) -> Rows:
         gradient = _gradient_bytes(backbone)
         for gpus, batch in ((8, 64), (8, 1024), (64, 1024)):
             compute, sending = max(floor, batch / gpus / rate), exchange(gradient, gpus, LINKS[gpus])
-            slow, fast = batch / (compute + sending), batch / max(compute, sending)
-            span = f"{round(slow, -3):,.0f} to {round(fast, -3):,.0f}"
+            speed = batch / (compute + sending)
             yield (
                 f"{backbone}, {size} px",
                 gradient / 1e6,
@@ -42,8 +41,8 @@ def model(bench: Bench) -> Rows:
                 batch,
                 1e3 * compute,
                 1e3 * sending,
-                span,
-                round(fast * SAMPLE_BYTES / 1e6, -1),
+                round(speed, -3),
+                round(speed * SAMPLE_BYTES / 1e6, -1),
             )
 
 
@@ -75,5 +74,4 @@ def check(bench: Bench) -> Rows:
         del os.environ[CORES]
         sending = exchange(_gradient_bytes(backbone), 2, link)
         measured = logged_rate(flags, max(2, round(bench.seconds / 2 / compute)), [], ranks=2)[0]
-        span = f"{64 / (compute + sending):.0f} to {64 / max(compute, sending):.0f}"
-        yield f"{backbone}, {size} px", link / 1e6, 1e3 * compute, 1e3 * sending, span, measured
+        yield f"{backbone}, {size} px", link / 1e6, 1e3 * compute, 1e3 * sending, 64 / (compute + sending), measured

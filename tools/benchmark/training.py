@@ -4,7 +4,7 @@ import json
 import shutil
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
@@ -29,23 +29,37 @@ def _peer(seconds: float, *how: Any) -> float:
     return _timed(steps(*how), seconds)
 
 
-def ceiling(seconds: float, flags: dict[str, Any]) -> tuple[float, list[str]]:
-    """The rate of our step on one batch that is already on the device, and the speed-ups that a long run would use."""
+def engine_for(flags: dict[str, Any], steps: int | None = None) -> tuple[Any, Any, Any]:
+    """The job, its source of batches, and the engine that a run of so many steps would get."""
     from dist_train import config
     from dist_train.ranks import Ranks
-    from dist_train.training.ddp import DdpEngine
-    from dist_train.training.setup import make_model, prepare
+    from dist_train.training.engines import make_engine
+    from dist_train.training.plan import plain_plan
+    from dist_train.training.setup import make_task, prepare
     from dist_train.training.sources import Source
-    from dist_train.training.speedups import speed_up
 
     ranks = Ranks()
-    job = prepare(config.resolve(flags), flags, ranks)
-    engine = DdpEngine(make_model(job, ranks, load_weights=True), job.settings, ranks, None)
-    used = speed_up(engine, Source(job.loader, ranks), 0, 10**6)
+    job = prepare(config.resolve(flags), flags, ranks, "auto")
+    task, source = make_task(job, load_weights=True), Source(job.loader, ranks)
+    plan = plain_plan(task, job.settings, job.loader_name, ranks)
+    return (
+        job,
+        source,
+        make_engine(task, job.settings, plan, ranks, source, None, range(steps or job.schedule.total_steps)),
+    )
+
+
+def ceiling(seconds: float, flags: dict[str, Any]) -> tuple[float, list[str]]:
+    """The rate of our step on one batch that is already on the device, and the speed-ups that a long run would use."""
+    job, _, engine = engine_for(flags, 10**7)
     (batch,) = job.loader.steps(0, 1)
-    return _timed(
-        (engine.step(batch, step, job.settings.lr) is None or len(batch.rows) for step in count()), seconds
-    ), used
+
+    def steps() -> Iterator[int]:
+        for step in count():
+            engine.step(batch, step, job.settings.lr)
+            yield len(batch.rows)
+
+    return _timed(steps(), seconds), [name for name in ("cuda_graph", "compile") if getattr(engine.plan, name)]
 
 
 def logged_rate(flags: dict[str, Any], steps: int, used: list[str], ranks: int = 0) -> tuple[float, float]:

@@ -7,9 +7,22 @@ import torch
 
 from dist_train.config import resolve
 from dist_train.models import backbones
+from dist_train.training import engines, plan
 from dist_train.training.plan import needs_sync_batchnorm
 from shards.errors import InputError
-from tests.support import TINY, Program, cli, contents, largest_gap, last_weights, launcher, losses, metric_lines
+from tests.support import (
+    TINY,
+    Program,
+    cli,
+    contents,
+    largest_gap,
+    last_weights,
+    launcher,
+    losses,
+    metric_lines,
+    patched,
+    read_json,
+)
 
 # SGD shows a wrong gradient scale, which Adam hides. Its gradients here are longer than DeepSpeed's default clip.
 RECIPES = {
@@ -133,3 +146,24 @@ def test_synchronising_batchnorm_keeps_the_function_and_the_names():
     model.synchronise_batchnorm()
     assert sum(isinstance(layer, torch.nn.SyncBatchNorm) for layer in model.modules()) == 52
     assert list(model.state_dict()) == names and torch.equal(model.eval()(images), before)
+
+
+def test_fp16_scales_the_loss_and_resumes_with_its_scale(shard_set, ddp, tmp_path, monkeypatch):
+    """A CPU can run fp16 too. It is refused there only because it is slow."""
+    for module in (plan, engines):
+        monkeypatch.setattr(module, "precision_for", lambda *_: "fp16")
+    flags = ["--data", shard_set, "--out", tmp_path, *TINY, *RECIPES["clipped"], "--log-steps", 1, "--max-steps"]
+    for steps in (1, 3):
+        assert "in fp16" in cli("train", *flags, steps)
+    scale = read_json(tmp_path / "checkpoints/step-000000003/state.json")["loss_scale"]
+    assert (scale["scale"], scale["_growth_tracker"]) == (2**16, 3)
+    assert dict(losses(tmp_path)) == pytest.approx(dict(losses(ddp / "clipped")[:3]), abs=2e-3)
+
+
+@pytest.mark.slow
+def test_compressed_gradients_differ_only_by_their_rounding(shard_set, ddp, tmp_path):
+    """gloo sends bf16 too. The flag is refused on a CPU only because it gains nothing there."""
+    lifted = patched(tmp_path, "from dist_train.training import plan\nplan._zero_settings = lambda *_: None")
+    flags = ["--data", shard_set, "--out", tmp_path / "run", *TINY, *RECIPES["sgd"], "--max-steps", 20]
+    Program([*lifted, *flags, "--compress-gradients"]).finish()
+    assert 1e-5 < largest_gap(last_weights(tmp_path / "run"), last_weights(ddp / "sgd")) < 5e-3

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.servers import FileServer
-from tests.support import TINY, Program, cli, launcher, losses, rank_of
+from tests.support import TINY, Program, cli, launcher, losses, patched, rank_of
 
 pytestmark = pytest.mark.slow
 PATIENCE = {"FACETRAIN_PATIENCE": "12"}
@@ -20,13 +20,6 @@ def assert_ends_with_one_message(said, waiting_for):
     ours = said.partition("failed (exitcode")[0]  # The launcher's own account follows.
     assert f"Waiting for {waiting_for}" in ours and ours.count("Gave up") == 1 and "Traceback" not in ours
     assert f"Gave up waiting for {waiting_for}" in ours
-
-
-def patched(folder, code):
-    """A launch of two ranks that each run `code` first."""
-    imports = "import os, time\nfrom dist_train.cli import run\nfrom dist_train.training import engine, saver\n"
-    (folder / "patched.py").write_text(f"{imports}{code}\nrun()\n")
-    return launcher(2, program=[folder / "patched.py", "train"])
 
 
 def test_a_stopped_rank_is_named_and_the_job_saves_and_ends(shard_set, tmp_path):
@@ -47,6 +40,8 @@ def test_a_stopped_rank_is_named_and_the_job_saves_and_ends(shard_set, tmp_path)
 
 def test_a_rank_that_hangs_within_a_step_ends_the_job_too(shard_set, tmp_path):
     hang = """
+import os, time
+from dist_train.training import engine
 step = engine.Engine.step
 if os.environ["RANK"] == "1":
     engine.Engine.step = lambda *given: time.sleep(999) if given[2] == 5 else step(*given)
@@ -57,7 +52,12 @@ if os.environ["RANK"] == "1":
 
 
 def test_slow_work_on_the_main_rank_is_spoken_of_and_waited_for(shard_set, tmp_path):
-    slow = "save = saver.Saver.save\nsaver.Saver.save = lambda *given: time.sleep(16) or save(*given)"
+    slow = """
+import time
+from dist_train.training import saver
+save = saver.Saver.save
+saver.Saver.save = lambda *given: time.sleep(14) or save(*given)
+"""
     flags = ["--data", shard_set, "--out", tmp_path / "run", *TINY, "--max-steps", 2]
     said = Program([*patched(tmp_path, slow), *flags], PATIENCE).finish()
     assert re.search(r"Waiting for rank 0 on \S+, which is alive and at work", said)
