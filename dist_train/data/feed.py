@@ -1,7 +1,7 @@
 """Turning requests for rows into batches on the device, a few ahead of their use."""
 
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +22,7 @@ from shards.waiting import in_background, result_of
 
 T = TypeVar("T")
 MAX_BYTES_AHEAD = 1 << 30
+GROUP_SAMPLES, GROUP_PIXELS = 1024, 1024 * 112**2  # The most that small requests are joined up to.
 SHARDS_AHEAD = 4
 TRIAL_SAMPLES = 64
 WIND_DOWN = 5  # seconds for batches that are under way when their stream is closed
@@ -67,7 +68,8 @@ class Feed:
             device = torch.device("cuda", torch.cuda.current_device())
         self.index, self.device, self.batch_size = index, device, batch_size
         self.inference_batch_size = inference_batch_size(image_size, device)
-        self._largest = max(batch_size, self.inference_batch_size)
+        self._group_size = min(GROUP_SAMPLES, GROUP_PIXELS // image_size**2)
+        self._largest = max(batch_size, self.inference_batch_size, self._group_size)
         self._size, self.zoom = image_size, zoom
         self.reader = Reader(index, store, shards_in_use)
         self.processes = LoaderProcesses(store.files, workers, at_once=device.type == "cuda")
@@ -83,7 +85,8 @@ class Feed:
     def _result_of(self, future: Future[T]) -> T:
         return result_of(future, f"images from {self.index.data.name}", self.reader.store.progress)
 
-    def _decode(self, request: Request) -> Any:
+    def _decode(self, group: list[Request]) -> Any:
+        request = _joined(group)
         samples, sides = self.reader.locate(request.rows)
         self.reader.store.expect(request.forecast, samples)
         draws = draw(0, 0, len(request.rows)) if request.draws is None else request.draws
@@ -91,18 +94,21 @@ class Feed:
         return self.reader.supply(request.rows, samples, lambda jpegs: self.decoder.decode(jpegs, how, request.crop))
 
     def batches(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
+        """Small requests are decoded several at a time, since each decode has a fixed cost under the GIL."""
         threads = self.decoder.threads
-        ahead = max(2, min(2 * threads, MAX_BYTES_AHEAD // (3 * self._largest * self._size**2)))
+        ahead = max(2, min(threads + 1, MAX_BYTES_AHEAD // (3 * self._largest * self._size**2)))
         pool = ThreadPoolExecutor(threads, "facetrain-loader")
-        submitted = ((request.rows, pool.submit(self._decode, request)) for request in requests)
-        under_way = deque[tuple[Rows, Future[Any]]]()
+        submitted = ((group, pool.submit(self._decode, group)) for group in _groups(requests, self._group_size))
+        under_way = deque[tuple[list[Request], Future[Any]]]()
         try:
             under_way.extend(islice(submitted, ahead))
             while under_way:
                 under_way.extend(islice(submitted, 1))
-                rows, decoding = under_way.popleft()
+                group, decoding = under_way.popleft()
                 images = self.decoder.deliver(self._result_of(decoding))
-                yield self.batch(images.permute(0, 3, 1, 2), rows)
+                whole = self.batch(images.permute(0, 3, 1, 2), np.concatenate([request.rows for request in group]))
+                sizes = [len(request.rows) for request in group]
+                yield from map(Batch, *(part.split(sizes) for part in whole))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # A stalled store may hold its threads for ever.
             wait([future for _, future in under_way if not future.cancelled()], WIND_DOWN)
@@ -124,6 +130,32 @@ class Feed:
             return {int(shard): float(counts[shard]) for shard in np.flatnonzero(counts)[:SHARDS_AHEAD]}
 
         return Request(rows[start : start + size], forecast=forecast)
+
+
+def _groups(requests: Iterable[Request], most: int) -> Iterator[list[Request]]:
+    """Runs of like requests, with at most `most` rows between them. The first are short, so that they come soon."""
+    group: list[Request] = []
+    rows = served = 0
+    for request in requests:
+        is_full = rows + len(request.rows) > min(most, served)
+        if group and (is_full or request.augmentation != group[0].augmentation):
+            yield group
+            group, rows, served = [], 0, served + rows
+        group.append(request)
+        rows += len(request.rows)
+    if group:
+        yield group
+
+
+def _joined(group: list[Request]) -> Request:
+    first = group[0]
+    crops = [request.crop for request in group if request.crop]
+    draws = [request.draws for request in group if request.draws is not None]
+    return first._replace(
+        rows=np.concatenate([request.rows for request in group]),
+        draws=np.concatenate(draws) if draws else None,
+        crop=Crop(crops[0].side, np.concatenate([crop.corners for crop in crops])) if crops else None,
+    )
 
 
 def batch_starts(rows: Rows, size: int, rank: int, world_size: int) -> range:

@@ -11,25 +11,30 @@ import numpy as np
 from PIL import Image
 
 from shards import tar
+from shards.workers import cores
 from tools.benchmark.common import Bench, Rows, encoded, facetrain, isolated, steady_rate
 
-SAMPLES_A_SECOND = 500  # Of py-spy.
+SAMPLES_A_SECOND = 1000  # Of py-spy.
+WARM_UP = 4096  # images
 RECIPE = {"sampling": "prior", "crop_fraction": 0.875, "augment": "vmer", "device": "cpu"}
 
 
-def _sizes(folder: Path, loader: str, image_size: int, batch_size: int) -> Iterator[int]:
+def _sizes(folder: Path, loader: str, image_size: int, batch_size: int, workers: int | None = None) -> Iterator[int]:
     from dist_train import FaceLoader
 
-    made = FaceLoader(folder, image_size=image_size, batch_size=batch_size, loader=loader, **RECIPE)
+    made = FaceLoader(folder, image_size=image_size, batch_size=batch_size, loader=loader, workers=workers, **RECIPE)
     made.feed.processes.start()
     for batch in made.steps(0, 10**9):
         yield len(batch.rows)
 
 
 def _gil_microseconds(folder: Path, loader: str, batch_size: int, seconds: float) -> float:
-    """py-spy looks at this process from outside, and counts the looks at which some thread holds the GIL."""
-    sizes = _sizes(folder, loader, 96, batch_size)
-    for _ in range(8):
+    """py-spy looks at this process from outside, and counts the looks at which some thread holds the GIL.
+
+    One core is left free. Otherwise the time for which a holder waits for a core would count as well.
+    """
+    sizes = _sizes(folder, loader, 96, batch_size, max(1, cores() - 1))
+    for _ in range(WARM_UP // batch_size):
         next(sizes)
     spy = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking", "--format=raw"]
     spy += [f"--rate={SAMPLES_A_SECOND}", f"--duration={round(seconds)}", f"--pid={os.getpid()}"]
@@ -51,11 +56,11 @@ def _rate_beside_python(folder: Path, batch_size: int, seconds: float) -> float:
     sizes = _sizes(folder, "cpu", 14, batch_size)
     next(sizes)
     threading.Thread(target=spin, daemon=True).start()
-    return steady_rate(sizes, seconds, skip=4)
+    return steady_rate(sizes, seconds, skip=WARM_UP // batch_size)
 
 
 def _rate_alone(folder: Path, batch_size: int, seconds: float) -> float:
-    return steady_rate(_sizes(folder, "cpu", 14, batch_size), seconds, skip=8)
+    return steady_rate(_sizes(folder, "cpu", 14, batch_size), seconds, skip=WARM_UP // batch_size)
 
 
 def _thumbnails(bench: Bench) -> Path:
