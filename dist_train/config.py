@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import yaml
 from pydantic import Field, field_validator
@@ -175,13 +175,18 @@ def resolve(flags: Mapping[str, Any]) -> TrainSettings:
     return checked(TrainSettings, {**recipe, **flags})
 
 
-def chosen(flags: Mapping[str, Any]) -> set[str]:
-    """The settings that the user gave a value, as a flag or in a recipe file of their own. The rest are ours."""
-    given: dict[str, Any] = {}
-    for path, values in _recipe_files(_recipe_name(flags)):
-        if path not in recipes().values():
-            given |= values
-    return {name for name, value in {**given, **flags}.items() if value != "auto" or name == "precision"}
+class Choices(NamedTuple):
+    """Who decides which of a run's settings. Those that neither set names come from our recipes and defaults."""
+
+    chosen: set[str]  # By the user: as a flag, or in a recipe file of their own.
+    sized: set[str]  # From the data, since they are `auto`.
+
+
+def choices(flags: Mapping[str, Any]) -> Choices:
+    settings, ours = resolve(flags), recipes().values()
+    own_recipes = [values for path, values in _recipe_files(_recipe_name(flags)) if path not in ours]
+    sized = {name for name in ("batch_size", "lr", "val_images") if getattr(settings, name) == "auto"}
+    return Choices(set(flags).union(*own_recipes), sized)
 
 
 def _recipe_name(flags: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self, TypeVar, cast
@@ -11,7 +12,7 @@ from accelerate import PartialState
 from torch import distributed
 
 from dist_train.hardware import tune, uses_cuda
-from dist_train.watchdog import FOREVER, Activity, Watchdog
+from dist_train.watchdog import FOREVER, Activity, Watchdog, exit_soon
 from shards.errors import Failure, InputError
 from shards.progress import log
 from shards.workers import cores_of_rank
@@ -40,18 +41,22 @@ class Ranks:
         # We set DeepSpeed up ourselves, from the recipe. Accelerate would change its clipping and its optimizer.
         self.launched_for_deepspeed = os.environ.pop("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"
         # Unless it is told that there is no GPU, Accelerate starts independent copies, each the "main" one.
-        state = PartialState(cpu=on_cpu)
+        with self.doing(Activity.IN_STEP):
+            state = PartialState(cpu=on_cpu)
+            self._group: Any = (
+                distributed.new_group(backend="gloo", timeout=FOREVER) if state.num_processes > 1 else None
+            )
         self.rank: int = state.process_index
         self.count: int = state.num_processes
         self.device: torch.device = state.device
         self.is_main = self.rank == 0
         self.cores = cores_of_rank()
+        self._deadline: threading.Timer | None = None
         if self.count != expected:
             raise InputError(
                 f"WORLD_SIZE is {expected}, but {self.count} process(es) joined this job. "
                 "Start it with `accelerate launch --config_file launch/NAME.yaml`, or unset WORLD_SIZE."
             )
-        self._group: Any = distributed.new_group(backend="gloo", timeout=FOREVER) if self.count > 1 else None
         if self.count > 1 or "ACCELERATE_MIXED_PRECISION" in os.environ:
             torch.set_num_threads(self.cores)  # The launcher leaves each process one thread, even a lone one.
         tune(self.device)
@@ -68,6 +73,8 @@ class Ranks:
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         """A rank that fails alone must not wait for the others, which may be waiting for it."""
+        if self._deadline:
+            self._deadline.cancel()
         if self.watchdog:
             if isinstance(error, Failure) and str(error):  # One that all ranks have met has been reported already.
                 self.watchdog.fail(error)
@@ -77,6 +84,12 @@ class Ranks:
         if error is None and distributed.is_initialized():
             distributed.destroy_process_group()
         PartialState._reset_state()  # Another job in this process may use another device.
+
+    def end_soon(self, failure: Failure) -> None:
+        """Exit with `failure` even if saving and tidying up hang, as they do when the run's own disk has stalled."""
+        if self.watchdog:
+            self.watchdog.fail(failure)
+        self._deadline = exit_soon(failure)
 
     def doing(self, activity: Activity) -> AbstractContextManager[None]:
         """Tell the watchdog what this rank waits for during the block."""

@@ -36,7 +36,7 @@ class Activity(StrEnum):
 
     WORKING = auto()
     LOADING = auto()  # Waiting for a batch. The loader keeps its own watch on that.
-    IN_STEP = auto()  # Waiting for the others, or for its device, within a training step. That is never long.
+    IN_STEP = auto()  # Waiting for the others, or for its device, within a step or as they meet. That is never long.
     IDLE = auto()  # Waiting for the others between steps, which may rightly take any time.
 
 
@@ -185,6 +185,19 @@ class Watchdog:
             self._outbox[ENDED] = json.dumps(status)
             time.sleep(4 * self._patience.tick)  # For the others to read that, and leave without a word.
             _exit(status)
+
+
+def exit_soon(failure: Failure) -> threading.Timer:
+    """Report `failure` and exit once the time for saving is up, unless the timer is cancelled."""
+
+    def report_and_exit() -> None:
+        log.error(failure)
+        _exit(failure.status)
+
+    timer = threading.Timer(RESCUE_SECONDS, report_and_exit)
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
 def _exit(status: int) -> NoReturn:

@@ -55,7 +55,7 @@ def result_of(future: Future[T], what: str, progress: Callable[[], object] = lam
         if idle >= patience.limit:
             raise Stalled(
                 f"Gave up waiting for {what}, since nothing came for {patience.describe(idle)}. "
-                "The same command carries on once it can be read."
+                "The same command carries on once it answers."
             )
         if patience.is_notice_due(waited):
             log.warning(f"Waiting for {what} ({patience.describe(waited)} so far).")

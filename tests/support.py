@@ -64,10 +64,10 @@ def launcher(ranks, config="cpu", program=("dist_train/main.py",)):
     return ["accelerate", "launch", *how, *program]
 
 
-def patched(folder, code):
-    """The command for two ranks of `facetrain train`, which each run `code` first."""
+def patched(folder, code, ranks=2):
+    """The command for `facetrain train` on ranks that each run `code` first."""
     (folder / "patched.py").write_text(f"{code}\nfrom dist_train.cli import run\nrun()\n")
-    return launcher(2, program=[folder / "patched.py", "train"])
+    return launcher(ranks, program=[folder / "patched.py", "train"])
 
 
 class Program:

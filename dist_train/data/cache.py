@@ -31,6 +31,14 @@ class Cache:
         """Whether some process is downloading it."""
         return self._partial(shard).exists()
 
+    def writes(self) -> dict[Path, int]:
+        """When each download that is under way was last written to, and 0 for each shard that is whole."""
+        found = {}
+        for path in self.folder.glob("*.tar*"):
+            with suppress(FileNotFoundError):
+                found[path] = path.stat().st_mtime_ns if path.suffix == PARTIAL else 0
+        return found
+
     def _partial(self, shard: Shard) -> Path:
         return self.folder / f"{shard.sha256}.tar{PARTIAL}"
 

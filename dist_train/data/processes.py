@@ -90,7 +90,8 @@ class _SharedMemory:
 
     def array(self, shape: tuple[int, ...], size: int) -> NDArray[np.uint8]:
         if size > len(self._bytes):
-            os.ftruncate(self.descriptor, size)
+            if size > os.fstat(self.descriptor).st_size:  # The other process may have mapped more than this one.
+                os.ftruncate(self.descriptor, size)
             self._bytes = np.frombuffer(mmap.mmap(self.descriptor, size), np.uint8)
         return self._bytes[:size].reshape(shape)
 

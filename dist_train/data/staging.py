@@ -48,7 +48,7 @@ class StagedStore:
 
     def progress(self) -> object:
         """Changes for as long as bytes arrive, for this process or for another on the node."""
-        return self.remote.fetched, set(self._cache.folder.glob("*.tar"))
+        return self.remote.fetched, self._cache.writes()
 
     def recover(self, samples: Samples) -> list[bytes | None]:
         """Fetch samples that `files` could not give. None for one that is damaged in the store itself."""

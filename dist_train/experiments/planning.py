@@ -211,14 +211,14 @@ class _Planner:
         def asked_for(run: PlannedRun) -> dict[str, Any]:
             return {key: value for key, value in run.flags.items() if key == "recipe" or key not in free}
 
-        chosen = settings.model_dump(include=config.chosen(planned.flags) - free)
+        choices = config.choices(planned.flags | {"out": ""})
         for name, earlier in self._earlier.items():
             same_weights = earlier.weights_checksum in (None, planned.weights_checksum)
             run = Run(self._folder.run(name))
             if (
                 asked_for(earlier) == asked_for(planned)
                 and same_weights
-                and run.was_begun_with(chosen, data.fingerprint)
+                and run.was_begun_by(settings, choices, data.fingerprint, free)
             ):
                 return name
         return None

@@ -5,7 +5,7 @@ therefore be compiled, captured and tried on each rank alone, and a trial that f
 torch's DistributedDataParallel wrapper, the collectives would be inside the backward pass.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
@@ -18,7 +18,7 @@ from dist_train.ranks import Ranks
 from dist_train.tasks.task import Task
 from dist_train.training.engine import Engine, State
 from dist_train.training.exchange import Exchange
-from dist_train.training.graphs import Backward, GraphedStep
+from dist_train.training.graphs import GraphedStep
 from dist_train.training.plan import StepPlan
 
 
@@ -39,14 +39,20 @@ class DdpEngine(Engine):
             # Fused SGD leaves its momentum uninitialised if fp16 overflows on the very first step.
             for parameter in parameters:
                 self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        self.backward: Backward
-        self.update: Callable[[], None]
+        self._graphed = None
         if plan.cuda_graph:
             assert example
-            graphed = GraphedStep(self._backward, self._update, example)
-            self.backward, self.update = graphed.backward, graphed.update
+            self._graphed = GraphedStep(self._backward, self._update, example)
+
+    def backward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """Leaves this rank's gradients, and returns its part of the loss."""
+        return self._graphed.backward(images, labels) if self._graphed else self._backward(images, labels)
+
+    def update(self) -> None:
+        if self._graphed:
+            self._graphed.update()
         else:
-            self.backward, self.update = self._backward, self._update
+            self._update()
 
     def _step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         loss = self.backward(images, labels)

@@ -17,6 +17,7 @@ from dist_train.training.engine import Engine, State
 from dist_train.training.plan import StepPlan
 from dist_train.training.sources import Source
 from dist_train.training.step_check import StepCheck
+from dist_train.watchdog import Activity
 
 
 def make_engine(
@@ -56,5 +57,7 @@ def _take_main_ranks_weights(task: Task, ranks: Ranks) -> None:
     """Nodes may hold other copies of a weights file, or draw random numbers otherwise."""
     if ranks.count > 1:
         task.to(ranks.device)
-        for value in task.weights().values():
-            distributed.broadcast(value, 0)
+        with ranks.doing(Activity.IN_STEP):  # The GPUs' first collective, which is where a broken link shows.
+            for value in task.weights().values():
+                distributed.broadcast(value, 0)
+            value.cpu()  # Waits for the device.

@@ -22,6 +22,7 @@ from dist_train.training.trackers import Trackers
 from dist_train.training.validation import Validation
 from shards.errors import Failure
 from shards.progress import log
+from shards.waiting import Stalled, in_background, result_of
 
 USUAL_LOG_STEPS = 20
 
@@ -52,7 +53,9 @@ class Trainer:
             ):
                 self.loop(batches, interrupts)
             return self.choose_model()
-        except Exception:
+        except Exception as error:
+            if isinstance(error, Stalled):
+                self.ranks.end_soon(error)
             self.saver.rescue()
             raise
         finally:
@@ -116,7 +119,7 @@ class Trainer:
         def write() -> None:
             assert self.trackers
             self.saver.check()
-            self.run.record(line)
+            result_of(in_background(lambda: self.run.record(line)), f"the disk of {self.run.folder}")
             self.trackers.log(line)
 
         self.ranks.decide(write)  # The others wait here, and not within a step, if a tracker is slow.

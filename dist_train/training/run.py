@@ -2,14 +2,14 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from dist_train.config import FREE_ON_RESUME, LENGTH, TrainSettings
+from dist_train.config import FREE_ON_RESUME, LENGTH, Choices, TrainSettings, recipes
 from dist_train.models.store import MODEL, SEEN
 from dist_train.reporting.report import run_content
 from dist_train.training.checkpoints import Checkpoints
@@ -25,12 +25,13 @@ FORMAT_VERSION = 3
 CONFIG, METRICS, RESULT, TEST, LOCK = "config.yaml", "metrics.jsonl", "result.json", "test", ".lock"
 INHERITED = "inherited-seen.safetensors"
 NEVER_KEPT = FREE_ON_RESUME - {"epochs"}
+LEFT_OPEN: tuple[Any, ...] = ("auto", None, [])  # Values that the data fills in.
 
 
 def _upgrade(config: dict[str, Any]) -> None:
     """From versions 1 and 2, which validated on every held-out row and did not record what the user had chosen."""
-    settings = config["settings"]
-    settings["val_images"] = 0
+    config["settings"]["val_images"] = 0
+    config["sized"] = ["val_images"]
     # No recipe of ours gave these, so a command that leaves them out is that of another run.
     config["chosen"] = ["label", "seed", "weights", "face_ratio", "train_splits", "test_split"]
 
@@ -70,28 +71,36 @@ class Run:
         """Whether there is anything to lose."""
         return (self.folder / CONFIG).exists() and bool(self.checkpoints.steps() or (self.folder / MODEL).exists())
 
-    def was_begun_with(self, values: dict[str, Any], fingerprint: str) -> bool:
+    def was_begun_by(self, now: TrainSettings, choices: Choices, fingerprint: str, free: Set[str]) -> bool:
+        """Whether the user asked for the same then as now, but for the `free` settings, whatever we made of it."""
         if not self.has_begun():
             return False
-        config = self.config()
-        return config["data_fingerprint"] == fingerprint and not differences(config["settings"], values)
+        config, today = self.config(), now.model_dump()
+        compared = choices.chosen - choices.sized
+        if config["format_version"] >= 3:
+            if set(config["chosen"]) - choices.chosen - free or set(config["sized"]) - choices.sized:
+                return False
+        elif now.recipe.lower() not in recipes():  # There is no telling what the user's file held.
+            compared = {name for name, value in today.items() if value not in LEFT_OPEN}
+        found = differences(config["settings"], {name: today[name] for name in compared - free})
+        return config["data_fingerprint"] == fingerprint and not found
 
-    def kept_settings(self, now: TrainSettings, chosen: set[str]) -> dict[str, Any]:
-        """What the run began with, for each setting that the user has left to us, both then and now (`chosen`).
+    def kept_settings(self, now: TrainSettings, choices: Choices) -> dict[str, Any]:
+        """What the run began with, for each setting that the user has left to us, both then and now.
 
         Our recipes and defaults change between releases. What the user chose is not kept but compared, by `check`.
         """
         if not self.has_begun():
             return {}
-        config = self.config()
+        config, today = self.config(), now.model_dump()
         before = config["settings"]
-        ours = before.keys() - NEVER_KEPT - chosen - set(config["chosen"])
-        if before["recipe"].lower() != now.recipe.lower():
-            ours = {name for name in ours if getattr(now, name) == "auto"}
+        ours = choices.sized & set(config["sized"])
+        if before["recipe"].lower() == now.recipe.lower():
+            ours |= before.keys() - NEVER_KEPT - choices.chosen - set(config["chosen"])
         kept = {name: before[name] for name in sorted(ours)}
-        today = now.model_dump()
-        changed = [name for name in kept if today[name] not in (kept[name], "auto", None, []) and name != "epochs"]
-        if changed:
+        if before["epochs"] % now.epochs == 0:  # Very short epochs are counted in multiples.
+            today["epochs"] = before["epochs"]
+        if changed := [name for name in kept if today[name] not in (kept[name], *LEFT_OPEN)]:
             listed = " ".join(f"--{name.replace('_', '-')} {kept[name]}" for name in changed)
             log.info(f"The run keeps the values that it began with, where a new one would have others: {listed}")
         return kept
@@ -133,14 +142,15 @@ class Run:
         """What a report shows of it."""
         return run_content(self.folder, self.config(), self.metrics(), result or self.stored_result(), faces=faces)
 
-    def start(self, schedule: Schedule, fingerprint: str, step: int, chosen: set[str], plan: StepPlan) -> None:
+    def start(self, schedule: Schedule, fingerprint: str, step: int, choices: Choices, plan: StepPlan) -> None:
         """Record the settings, and wind the log back to the checkpoint of `step`."""
         if not step and (self.folder / MODEL).exists():
             raise InputError(f"{self.folder} has a model but no checkpoint to carry on from. Use another --out.")
         config = {
             "format_version": FORMAT_VERSION,
             "settings": schedule.settings.public(),
-            "chosen": sorted(chosen - NEVER_KEPT),
+            "chosen": sorted(choices.chosen - choices.sized - NEVER_KEPT),
+            "sized": sorted(choices.sized),
             "plan": plan._asdict(),
             "data_fingerprint": fingerprint,
             "steps_per_epoch": schedule.steps_per_epoch,

@@ -83,7 +83,7 @@ class Trials:
 
     def _choose(self, plan: StepPlan, names: list[str], steps_left: int) -> StepPlan:
         self._check.prepare(plan)
-        seconds = self._on_every_rank(lambda: Result(None, self._check.seconds(self._build(plan)))).seconds
+        seconds = max(self._ranks.gather(self._check.seconds(self._build(plan))))
         for name in names:
             flag, forced = FLAGS[name], getattr(self._settings, name) == "on"
             if name == COMPILE and not forced and seconds * steps_left < COMPILE_FROM:
@@ -130,7 +130,7 @@ class Trials:
 
     def _on_every_rank(self, trial: Callable[[], Result]) -> Result:
         """The first fault of any rank, and the time of the slowest."""
-        gc.collect()  # An earlier trial's engine and its graphs refer to each other, and hold the device's memory.
+        gc.collect()  # The error of an earlier trial may still hold its engine, and with that the device's memory.
         try:
             own = trial()
         except Exception as error:  # Compilers and drivers have errors of every kind.

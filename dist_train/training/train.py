@@ -34,7 +34,7 @@ def train(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> di
         if result := ranks.decide(lambda: run.result(job.schedule)):
             log.info(f"{run.folder} has already finished, after {result['steps']:,} steps.")
         else:
-            result = _fit(job, run, ranks, config.chosen(flags))
+            result = _fit(job, run, ranks, config.choices(flags))
             result["test"] = ending.score_test(job, run, ranks)
             ranks.decide(lambda: ending.close(job, run, result, ranks))
     if ranks.is_main:
@@ -58,7 +58,7 @@ def dry_run(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> 
 
 def _prepare(settings: TrainSettings, flags: Mapping[str, Any], run: Run, ranks: Ranks) -> Job:
     """A run that has begun keeps the values that it began with, and every rank takes the main one's loader."""
-    kept = ranks.decide(lambda: run.kept_settings(settings, config.chosen(flags)))
+    kept = ranks.decide(lambda: run.kept_settings(settings, config.choices(flags)))
     settings, flags = settings.model_copy(update=kept), {**flags, **kept}
     job = ranks.following_main(
         lambda loader: prepare(settings, flags, ranks, loader), str(settings.loader), lambda job: job.loader_name
@@ -68,7 +68,7 @@ def _prepare(settings: TrainSettings, flags: Mapping[str, Any], run: Run, ranks:
     return job
 
 
-def _fit(job: Job, run: Run, ranks: Ranks, chosen: set[str]) -> dict[str, Any]:
+def _fit(job: Job, run: Run, ranks: Ranks, choices: config.Choices) -> dict[str, Any]:
     settings = job.settings
     log.info("\n".join(outline(job, ranks.count, ranks.device.type)))
     position = ranks.decide(run.checkpoints.latest)
@@ -85,7 +85,7 @@ def _fit(job: Job, run: Run, ranks: Ranks, chosen: set[str]) -> dict[str, Any]:
         source = Source(job.loader, ranks)
     engine = make_engine(task, settings, plan, ranks, source, state, range(position.step, job.schedule.total_steps))
     del state
-    ranks.decide(lambda: run.start(job.schedule, job.fingerprint, position.step, chosen, engine.plan))
+    ranks.decide(lambda: run.start(job.schedule, job.fingerprint, position.step, choices, engine.plan))
     log.info(
         f"Training {settings.backbone} at {settings.image_size} px in {plan.precision}, with {ranks.count} "
         f"process(es) on {ranks.device.type} and the {plan.loader} loader, under {plan.engine_name()}."

@@ -19,6 +19,7 @@ from dist_train.tasks.task import Task
 from dist_train.training.engine import Engine, State
 from dist_train.training.exchange import Exchange
 from dist_train.training.plan import StepPlan
+from dist_train.watchdog import Activity
 
 
 class ZeroEngine(Engine):
@@ -50,11 +51,13 @@ class ZeroEngine(Engine):
 
     def _step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         losses = []
-        for part in self.passes(images, labels):
-            loss = self._engine(*part)
-            self._engine.backward(loss * self.ranks.count, scale_wrt_gas=False)  # It takes the mean over the ranks.
-            self._engine.step()  # It counts the passes, and updates after the last.
-            losses.append(loss.detach())
+        # DeepSpeed's collectives cannot be told from its work, which on a CPU may rightly take minutes.
+        with self.ranks.doing(Activity.IN_STEP if images.is_cuda else Activity.WORKING):
+            for part in self.passes(images, labels):
+                loss = self._engine(*part)
+                self._engine.backward(loss * self.ranks.count, scale_wrt_gas=False)  # It takes the ranks' mean.
+                self._engine.step()  # It counts the passes, and updates after the last.
+                losses.append(loss.detach())
         if self._exchange:  # DeepSpeed leaves buffers alone.
             self._exchange.pack()
             self._exchange.all_reduce()

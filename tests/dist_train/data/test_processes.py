@@ -3,12 +3,14 @@
 import gc
 import shutil
 
+import numpy as np
 import psutil
 import pytest
 import torch
 
 from dist_train import FaceLoader
 from dist_train.data import processes
+from dist_train.data.jpegs import Jpegs, ShardFiles, Unreadable, pack
 from shards.errors import Failure, InputError
 from tests.support import index_of
 
@@ -57,3 +59,12 @@ def test_threads_carry_on_where_no_process_can_start(shard_set, monkeypatch):
     loader = FaceLoader(shard_set, **HOW)
     loader.feed.processes.start()
     assert not loader.feed.processes.running and len(next(loader.steps(0, 1)).rows) == 16
+
+
+def test_shared_memory_stays_whole_when_a_large_batch_fails_and_smaller_ones_follow():
+    workers = processes.LoaderProcesses(ShardFiles(["/absent"]), 1, at_once=True)
+    with pytest.raises(Unreadable):
+        workers.fill(np.empty((1, 1 << 20), np.uint8), pack, Jpegs(np.zeros((1, 4), np.uint64), {}))
+    for size in (10, 1 << 19):
+        workers.fill(out := np.empty((1, size), np.uint8), pack, Jpegs.of([b"x" * size]))
+        assert out.tobytes() == b"x" * size

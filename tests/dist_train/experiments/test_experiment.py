@@ -154,3 +154,17 @@ def test_five_folds_run_from_the_real_fold_files_and_share_their_features(shared
     assert ["59.90%" in row["reported by the paper"] for row in [*folds, mean]] == [False] * 4 + [True] * 2
     assert len(list((tmp_path / "features").iterdir())) == 1
     assert "summed over test_split" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_run_is_done_again_if_the_users_recipe_changes_but_not_if_ours_does(shard_set, tmp_path, later_release):
+    mine, lines = tmp_path / "mine.yaml", "base: fast\nbackbone: timm/test_resnet\nweights: none\nimage_size: 32\n"
+    mine.write_text(f"{lines}dropout: 0.2")
+    (tmp_path / "e.yaml").write_text("settings: {recipe: mine.yaml, max_steps: 1}")
+    command = ["experiment", tmp_path / "e.yaml", "--data", shard_set, "--out", tmp_path / "out"]
+    cli(*command)
+    later_release()
+    assert "0 of 1 runs are still to do" in cli(*command, "--dry-run")
+    for edited in ("dropout: 0.3", "", "dropout: 0.2\nlr: 0.003"):
+        mine.write_text(lines + edited)
+        assert "1 of 1 runs are still to do" in cli(*command, "--dry-run")

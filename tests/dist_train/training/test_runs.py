@@ -73,6 +73,7 @@ def test_another_setting_or_other_data_is_refused_by_name_with_nothing_touched(t
     before = contents(tmp_path / "run")
     assert "already finished" in train("--max-steps", 4, "--loader", "dali")
     assert "--lr was 0.0005, is now 0.01" in train("--max-steps", 8, "--lr", 0.01, status=2)
+    assert "--lr was 0.0005, is now 0.003" in train("--max-steps", 8, "--lr", "auto", status=2)
     assert "not shortened" in train("--max-steps", 2, status=2)
     build(drawn, tmp_path / "other", "--format", "csv", "--detector", "boxes", "--margin", 0.1)
     assert "--data holds other shards" in train("--max-steps", 8, data=tmp_path / "other", status=2)

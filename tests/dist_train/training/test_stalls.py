@@ -8,7 +8,7 @@ from tests.servers import FileServer
 from tests.support import TINY, Program, cli, launcher, losses, patched, rank_of
 
 pytestmark = pytest.mark.slow
-PATIENCE = {"FACETRAIN_PATIENCE": "12"}
+PATIENCE = {"FACETRAIN_PATIENCE": "8"}
 LONG = [*TINY, "--epochs", 100_000, "--log-steps", 1, "--batch-size", 4, "--val-fraction", 0]
 
 
@@ -56,7 +56,7 @@ def test_slow_work_on_the_main_rank_is_spoken_of_and_waited_for(shard_set, tmp_p
 import time
 from dist_train.training import saver
 save = saver.Saver.save
-saver.Saver.save = lambda *given: time.sleep(14) or save(*given)
+saver.Saver.save = lambda *given: time.sleep(10) or save(*given)
 """
     flags = ["--data", shard_set, "--out", tmp_path / "run", *TINY, "--max-steps", 2]
     said = Program([*patched(tmp_path, slow), *flags], PATIENCE).finish()
@@ -81,3 +81,19 @@ def test_a_store_that_never_answers_is_given_up_before_the_run_begins(shard_set,
         server.answering.clear()
         said = cli("train", "--data", server.url, "--out", tmp_path / "run", "--cache", tmp_path, *TINY, status=1)
     assert_ends_with_one_message(said, f"{server.url}/manifest.json")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_job_ends_even_if_its_own_folder_has_stalled_too(shard_set, tmp_path, ranks):
+    """From the fourth step on, nothing that is written there returns."""
+    stall = """
+import time
+from dist_train import watchdog
+from dist_train.training import checkpoints, run
+watchdog.RESCUE_SECONDS = 1
+record = run.Run.record
+run.Run.record = lambda self, line: time.sleep(999) if line["step"] == 4 else record(self, line)
+checkpoints.Checkpoints.save = lambda *_: time.sleep(999)
+"""
+    job = Program([*patched(tmp_path, stall, ranks), "--data", shard_set, "--out", tmp_path / "run", *LONG], PATIENCE)
+    assert_ends_with_one_message(job.finish(status=1, seconds=100), f"the disk of {tmp_path / 'run'}")
