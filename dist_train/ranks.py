@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -19,6 +20,7 @@ from shards.workers import cores_of_rank
 
 T = TypeVar("T")
 C = TypeVar("C")
+_PEER_IS_GONE = re.compile("Connection (closed|reset) by peer")  # gloo has no error class for it.
 
 
 class Ranks:
@@ -80,6 +82,9 @@ class Ranks:
                 self.watchdog.fail(error)
             if isinstance(error, RuntimeError):
                 self.watchdog.yield_to_ending()
+                if _PEER_IS_GONE.search(str(error)):
+                    self.watchdog.close()
+                    raise Failure("Another rank has ended. The same command carries on.") from None
             self.watchdog.close()
         if error is None and distributed.is_initialized():
             distributed.destroy_process_group()

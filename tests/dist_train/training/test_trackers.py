@@ -53,7 +53,7 @@ def test_mlflow_has_one_run_across_a_resume_and_another_for_a_new_run_in_the_sam
 @pytest.mark.slow
 def test_wandb_gets_the_same_id_on_a_resume_and_another_for_a_new_run_in_the_same_folder(train, tmp_path):
     def ids():
-        return [path.name.rpartition("-")[2] for path in (tmp_path / "run/wandb").glob("offline-run-*")]
+        return [path.name.split("-")[3] for path in (tmp_path / "run/wandb").glob("offline-run-*")]
 
     for steps in (3, 6):
         train("wandb", steps)
