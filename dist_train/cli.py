@@ -24,6 +24,8 @@ from shards.progress import log
 
 RUN: dict[str, Any] = {"type": Path, "metavar": "RUN", "help": "a run, or its model folder"}
 
+CARRY_ON = ("train", "predict", "experiment", "experiment-run", "demo")  # The others start again.
+
 
 class _Parser(argparse.ArgumentParser):
     """Left to itself, argparse passes a mistyped flag up to the top, whose help does not list the right one."""
@@ -85,7 +87,13 @@ def parser() -> argparse.ArgumentParser:
     add("run", **RUN)
     add("sources", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER", help="photos, folders, or tar or zip archives")
     add("--out", type=Path, required=True, metavar="FILE.csv", help="gets a row for each photo")
-    add("--detector", choices=["yunet", "res10", "none"], help="in place of the training shards'; `none` is for crops")
+    add("--detector", choices=["yunet", "res10", "none"], help="find every face with this; `none` takes images whole")
+    add(
+        "--face-ratio",
+        type=float,
+        metavar="X",
+        help="how much of the training crops the face spans, if that is unknown",
+    )
     add("--boxes", type=Path, metavar="FILE.csv", help="take the faces from this table's file, x, y, w and h columns")
 
     options.add_flags(explain := command(commands.explain), ExplainSettings)
@@ -117,6 +125,7 @@ def parser() -> argparse.ArgumentParser:
     add = command(commands.experiment_run).add_argument
     add("folder", type=Path, metavar="DIR", help="the experiment")
     add("name", metavar="NAME", help="the run, as in its tasks/")
+    add("--attached", action="store_true", help="save and stop when standard input closes")
     return top
 
 
@@ -144,7 +153,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.error(f"Could not write: {error}. Finished work is kept. Make room, then run the same command again.")
         return 1
     except KeyboardInterrupt:
-        log.error("Interrupted. The same command carries on.")
+        carries_on = words[0] in CARRY_ON or words[:2] in (["shards", "build"], ["shards", "merge"])
+        log.error("Interrupted. The same command carries on." if carries_on else "Interrupted.")
         return 1
     return 0
 

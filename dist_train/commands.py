@@ -1,7 +1,11 @@
 """What each command does. Heavy imports wait until one runs, so that help is instant."""
 
 import json
+import os
 import shutil
+import signal
+import sys
+import threading
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -93,6 +97,8 @@ def experiment(arguments: Namespace) -> None:
 
 def experiment_run(arguments: Namespace) -> None:
     """Do one run of an experiment that has been planned. `experiment` starts this for you."""
+    if arguments.attached:
+        threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     with _ranks(arguments) as ranks:
         from dist_train.experiments.folder import Folder
         from dist_train.experiments.running import run_task
@@ -100,13 +106,20 @@ def experiment_run(arguments: Namespace) -> None:
         run_task(Folder(arguments.folder), arguments.name, ranks)
 
 
+def _stop_when_input_closes() -> None:
+    while os.read(sys.stdin.fileno(), 1024):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 def predict(arguments: Namespace) -> None:
     """Find the face in each photo, and write its box and probabilities."""
     from dist_train.hardware import default_device, tune
-    from dist_train.prediction.predictor import predict_to_file
+    from dist_train.prediction.to_file import predict_to_file
 
     tune(default_device())
-    statuses = predict_to_file(arguments.run, arguments.sources, arguments.out, arguments.detector, arguments.boxes)
+    how = arguments.detector, arguments.boxes, arguments.face_ratio
+    statuses = predict_to_file(arguments.run, arguments.sources, arguments.out, *how)
     print(f"{arguments.out}: {', '.join(f'{count:,} {status}' for status, count in statuses.most_common())}")
 
 

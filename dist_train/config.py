@@ -15,6 +15,7 @@ PACKAGE = Path(__file__).parent
 TEMPLATES = PACKAGE if (PACKAGE / "launch").is_dir() else PACKAGE.parent  # Holds launch/ and slurm/.
 MAX_YAML_BYTES = 1 << 20
 Auto = Literal["auto"]  # The value is taken from the data.
+NO_SPLIT, AUTO_SPLIT = "none", "auto"  # For --val-split.
 
 
 class DataSettings(Options):
@@ -41,13 +42,17 @@ class DataSettings(Options):
 
 
 class TrainSettings(DataSettings):
-    """The defaults are the VMER paper's protocol; launch/recipes/vmer.yaml says which of them it published."""
+    """The defaults are the `balanced` recipe: the VMER paper's protocol, fitted to the data and the backbone."""
 
     out: str = Field(description="the run's folder; the same command resumes it")
     recipe: str = Field("balanced", description="a recipe's name or YAML file (default: balanced); flags override it")
     label: str | None = Field(None, description="what to predict (default: the shard set's main label)")
     train_splits: list[str] = Field([], description="the splits to train on (default: train, or the only split)")
     test_split: str | None = Field(None, description="scored once, at the end (default: test, else val)")
+    val_split: str | None = Field(
+        None,
+        description="chooses the best model; `none` holds out --val-fraction (default: val, if there is also a test)",
+    )
     val_fraction: float = Field(0.1, ge=0, le=0.5, description="the share of the training splits that is held out")
     val_images: Annotated[int, Field(ge=0)] | Auto = Field(
         "auto", description="the most held-out images that a validation scores, or 0 for all (default: by the epoch)"
@@ -77,8 +82,8 @@ class TrainSettings(DataSettings):
     )
     dropout: float = Field(0.0, ge=0, lt=1, description="dropout after each hidden dense layer, or before the last")
 
-    sampling: Literal["balanced", "balanced-subset", "prior", "shuffle"] = Field(
-        "prior", description="each class's share of a batch"
+    sampling: Literal["auto", "balanced", "capped", "balanced-subset", "prior", "shuffle"] = Field(
+        "auto", description="each class's share of a batch; `auto` is equal shares, but less for a tiny class"
     )
     shuffle_window: int = Field(16, ge=1, description="how many shards of a class are shuffled together")
     batch_size: Annotated[int, Field(ge=1, le=1 << 17)] | Auto = Field(
@@ -91,6 +96,15 @@ class TrainSettings(DataSettings):
     lr: Annotated[float, Field(gt=0)] | Auto = Field(
         5e-4, description="the learning rate at the start; `auto` is that of the `fast` recipe, for the batch size"
     )
+    fit_backbone: bool = Field(
+        True, description="suit the recipe's rate, warm-up and layer decay to the backbone, unless --lr is given"
+    )
+    layer_decay: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="each block's rate is this share of the next one's (default: 1; a transformer: 0.8)",
+    )
     schedule: Literal["step", "plateau", "cosine"] = Field(
         "step", description="decay the rate every few epochs, when validation stalls, or smoothly to zero"
     )
@@ -98,7 +112,7 @@ class TrainSettings(DataSettings):
     lr_decay_epochs: int = Field(6, ge=1, description="epochs between decays; under `plateau`, epochs with no gain")
     lr_decays: int = Field(3, ge=0, description="under `plateau`: how many decays come before stopping early may")
     warmup_steps: int | None = Field(
-        None, ge=0, description="steps to climb to the rate (default: 0; a VGG: 200; cosine: 15%%)"
+        None, ge=0, description="steps to climb to the rate (default: by the backbone; cosine: 15%%)"
     )
     clip_norm: float | None = Field(None, gt=0, description="scale each step's gradient down to this length")
     weight_decay: float = Field(5e-5, ge=0, description="an L2 penalty; decoupled under adamw")
@@ -109,8 +123,8 @@ class TrainSettings(DataSettings):
     epochs: int = Field(20, ge=1, description="the most epochs to train for")
     max_steps: int | None = Field(None, ge=1, description="end the run, as a finished one, after this many steps")
     patience: int = Field(3, ge=0, description="stop after this many validations with no gain; 0 never stops")
-    select_by: Literal["accuracy", "balanced_accuracy"] = Field(
-        "accuracy", description="what the best model is best at"
+    select_by: Literal["auto", "accuracy", "balanced_accuracy"] = Field(
+        "auto", description="what the best model is best at; `auto` is what the sampling aims at"
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field("auto", description="`auto` mixes where hardware gains")
 
@@ -148,10 +162,12 @@ class RunSettings(TrainSettings):
     batch_size: int
     lr: float
     val_images: int
+    val_split: str
+    layer_decay: float
 
 
 # These decide which rows are held out. A model records them, so that evaluation can find the same rows.
-CARVING = {"train_splits", "test_split", "val_fraction", "test_fraction"}
+CARVING = {"train_splits", "test_split", "val_split", "val_fraction", "test_fraction"}
 
 LENGTH = {"epochs", "max_steps"}
 
@@ -168,10 +184,25 @@ def recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted((TEMPLATES / "launch" / "recipes").glob("*.yaml"))}
 
 
+def own_copy(template: Path, folder: Path | None = None) -> Path | None:
+    """The user's edited copy of a recipe or experiment of ours: in `folder`, else where `facetrain init .` puts it."""
+    places = [folder / template.name] if folder else []
+    places.append(template.relative_to(TEMPLATES))
+    copy = next((path for path in places if path.is_file() and not path.samefile(template)), None)
+    return copy.resolve() if copy and copy.read_bytes() != template.read_bytes() else None
+
+
+class Layer(NamedTuple):
+    """The settings that one file adds to a recipe."""
+
+    path: Path
+    values: dict[str, Any]
+    kind: Literal["ours", "edits", "own"]  # `edits` are where the user's copy of one of ours differs from it.
+
+
 def resolve(flags: Mapping[str, Any]) -> TrainSettings:
-    name = _recipe_name(flags)
-    recipe = {key: value for _, values in _recipe_files(name) for key, value in values.items()}
-    checked(TrainSettings, {"data": "", "out": "", **recipe}, f"Recipe {name}: ")
+    recipe = {key: value for layer in recipe_layers(flags) for key, value in layer.values.items()}
+    checked(TrainSettings, {"data": "", "out": "", **recipe}, f"Recipe {_recipe_name(flags)}: ")
     return checked(TrainSettings, {**recipe, **flags})
 
 
@@ -180,30 +211,44 @@ class Choices(NamedTuple):
 
     chosen: set[str]  # By the user: as a flag, or in a recipe file of their own.
     sized: set[str]  # From the data, since they are `auto`.
+    edited: set[str]  # Those of the chosen that come only from a copy of one of our recipes.
 
 
 def choices(flags: Mapping[str, Any]) -> Choices:
-    settings, ours = resolve(flags), recipes().values()
-    own_recipes = [values for path, values in _recipe_files(_recipe_name(flags)) if path not in ours]
-    sized = {name for name in ("batch_size", "lr", "val_images") if getattr(settings, name) == "auto"}
-    return Choices(set(flags).union(*own_recipes), sized)
+    settings, layers = resolve(flags), recipe_layers(flags)
+    named = set(flags).union(*(layer.values for layer in layers if layer.kind == "own"))
+    edited = set().union(*(layer.values for layer in layers if layer.kind == "edits")) - named
+    sizeable = ("batch_size", "lr", "val_images", "sampling", "select_by")
+    return Choices(named | edited, {name for name in sizeable if getattr(settings, name) == "auto"}, edited)
 
 
 def _recipe_name(flags: Mapping[str, Any]) -> str:
     return str(flags.get("recipe", TrainSettings.model_fields["recipe"].default))
 
 
-def _recipe_files(name: str, above: tuple[Path, ...] = ()) -> list[tuple[Path, dict[str, Any]]]:
-    """A recipe's file with its settings, after those of its `base`."""
-    path = recipes().get(name.lower()) or (above[-1].parent if above else Path()) / name
+def recipe_layers(flags: Mapping[str, Any]) -> list[Layer]:
+    return _layers(_recipe_name(flags), ())
+
+
+def _layers(name: str, above: tuple[Path, ...]) -> list[Layer]:
+    """A recipe's settings, after those of its `base`. `above` are the files that have led to it."""
+    folder = above[-1].parent if above else None
+    ours = recipes().get(name.lower())
+    path = ours or (folder or Path()) / name
     if not path.is_file():
         raise unknown("recipe or file", name, recipes())
     if path.resolve() in above:
         raise InputError(f"The recipe {path} is its own base.")
-    values = settings_in(read_mapping(path))
-    base = values.pop("base", None)
-    below = _recipe_files(str(base), (*above, path.resolve())) if base else []
-    return [*below, (path, values)]
+    layers = [Layer(path, settings_in(read_mapping(path)), "ours" if ours else "own")]
+    copy = own_copy(ours, folder) if ours else None
+    if copy and copy not in above:
+        edits = {
+            key: value for key, value in settings_in(read_mapping(copy)).items() if value != layers[0].values.get(key)
+        }
+        layers.append(Layer(copy, edits, "edits"))
+    bases = [layer.values.pop("base") for layer in layers if "base" in layer.values]
+    below = _layers(str(bases[-1]), (*above, *(layer.path.resolve() for layer in layers))) if any(bases[-1:]) else []
+    return below + layers
 
 
 def setting_name(name: Any) -> str:

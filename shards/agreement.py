@@ -6,9 +6,10 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from shards import owned
 from shards.errors import InputError
 from shards.subjects import read_subjects
-from shards.tables import Table, cell_value, fold, write_csv
+from shards.tables import Table, cell_value, fill_csv, fold
 
 Votes = Mapping[str, str]  # item, label
 OUTCOMES = ("unanimous", "majority", "tied", "single")
@@ -31,7 +32,8 @@ def compare(paths: Sequence[Path], tie_break: Sequence[Path], out: Path | None) 
         outcome, label = vote([label for label in cast if label])
         rows.append([item, label or decider.get(item, ""), outcome, *cast])
     if out:
-        write_csv(out, ["id", "label", "outcome", *annotators], rows)
+        with owned.writing(out) as temporary:
+            fill_csv(temporary, ["id", "label", "outcome", *annotators], rows)
     pairs = [
         {"annotators": [one, other], **kappa(annotators[one], annotators[other])}
         for one, other in combinations(annotators, 2)

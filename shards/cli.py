@@ -30,7 +30,7 @@ def add_commands(parser: argparse.ArgumentParser) -> dict[str, argparse.Argument
     for name in ("build", "merge"):
         add = made[name].add_argument
         add("--workers", type=_positive, default=cores(), metavar="N", help="processes (default: one for each core)")
-        add("--max-rejected", type=float, default=0.5, metavar="X", help="fail above this share (default: 0.5)")
+        add("--max-rejected", type=float, default=0.5, metavar="X", help="of all inputs, or of a class (default: 0.5)")
     made["info"].add_argument("--json", action="store_true", help="print JSON")
     return made
 

@@ -41,5 +41,7 @@ def without_folders(text: str) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """Drop the user and password of any URL."""
-    return re.sub(r"(?<=://)[^/@\s]*@", "", text)
+    """Drop the user, password and query of any URL. A password may hold @, / and, if the text is only a URL, spaces."""
+    anything = "." if re.match(r"[\w+:]+://", text) else r"\S"
+    text = re.sub(rf"(?<=://)(?:[^/\s:]*:(?:(?!://){anything})*|[^/\s]*)@", "", text)
+    return re.sub(r"(://[^\s?]*)\?\S*=[^\s'\"]*", r"\1", text)

@@ -1,44 +1,75 @@
 """From a photo to the crop of its face, for building shards and for predicting alike."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import simplejpeg
 
 from shards import crop
+from shards.copies import sketch
 from shards.crop import Box
-from shards.detectors import choose, load_detector
-from shards.photo import Photo, Rejected
+from shards.detectors import Face, choose, load_detector
+from shards.photo import Photo, Pixels, Rejected
 from shards.settings import BuildSettings
+from shards.sources import vanished
 
-_detector = lru_cache(1)(load_detector)
+_detector = lru_cache(2)(load_detector)
 
 
-def read_photo(content: str | bytes) -> Photo:
-    """`content` is a path, or the file's bytes."""
+class Crop(NamedTuple):
+    """A face, as it goes into a shard."""
+
+    box: Box | None  # None if the image was taken whole.
+    side: int
+    jpeg: bytes
+    pixels: Pixels  # In RGB; or small and grey, if the source file is itself the JPEG.
+
+    def thumbnail(self) -> Pixels:
+        is_grey = self.pixels.ndim == 2
+        return sketch.thumbnail_of_jpeg(self.jpeg, self.pixels) if is_grey else sketch.thumbnail(self.pixels)
+
+
+def read_bytes(content: str | bytes) -> bytes:
+    """`content` is the path of a file that has been listed, or the file's bytes."""
     if isinstance(content, bytes):
-        return Photo(content)
+        return content
     try:
         with open(content, "rb", buffering=0) as file:
-            return Photo(file.read())
-    except (FileNotFoundError, PermissionError) as error:  # Other errors may pass, so they stop the job instead.
+            return file.read()
+    except PermissionError as error:
         raise Rejected(f"unreadable file: {error.strerror}") from None
+    except OSError as error:
+        raise vanished(content, error.strerror) from None
 
 
-def face_of(
-    photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None = None
-) -> tuple[Box | None, int, bytes]:
-    """The face's box, and the side and JPEG of its crop."""
+def face_of(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None = None) -> Crop:
     if settings.detector == "none":
-        if photo.width == photo.height <= settings.max_size and photo.is_plain_jpeg():
-            return None, photo.width, photo.data
-        face, region, tilt = None, crop.square(Box(0, 0, photo.width, photo.height), 0), 0.0
-    else:
-        face = _find_face(photo, settings, box)
-        crop.check_box(face, photo)
-        region = crop.square(face, settings.margin)
-        tilt = _detector(settings.detector, settings.threshold).tilt(photo, face) if settings.align else 0.0
-    pixels = crop.cut(photo, region, settings.max_size, tilt)
-    return face, len(pixels), simplejpeg.encode_jpeg(pixels, settings.quality, "RGB", "420")
+        return whole(photo, settings)
+    face = _find_face(photo, settings, box)
+    crop.check_box(face, photo)
+    tilt = _detector(settings.detector, settings.threshold).tilt(photo, face) if settings.align else 0.0
+    pixels = crop.cut(photo, crop.square(face, settings.margin), settings.max_size, tilt)
+    return encoded(face, pixels, settings)
+
+
+def whole(photo: Photo, settings: BuildSettings) -> Crop:
+    if photo.width == photo.height <= settings.max_size:
+        grey = photo.checked_grey(sketch.LEAST_SIDE)
+        if grey is not None:
+            return Crop(None, photo.width, photo.data, grey)
+    region = crop.square(Box(0, 0, photo.width, photo.height), 0)
+    return encoded(None, crop.cut(photo, region, settings.max_size), settings)
+
+
+def encoded(face: Box | None, pixels: Pixels, settings: BuildSettings) -> Crop:
+    return Crop(face, len(pixels), simplejpeg.encode_jpeg(pixels, settings.quality, "RGB", "420"), pixels)
+
+
+def faces_in(photo: Photo, settings: BuildSettings) -> list[Face]:
+    # Decode once, at a size that will usually do for the crop too.
+    photo.pixels(settings.max_size / max(photo.width, photo.height))
+    faces: list[Face] = _detector(settings.detector, settings.threshold)(photo)
+    return faces
 
 
 def _find_face(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None) -> Box:
@@ -46,8 +77,6 @@ def _find_face(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, 
         if not box:
             raise Rejected("no box")
         return Box(*box)
-    # Decode once, at a size that will usually do for the crop too.
-    photo.pixels(settings.max_size / max(photo.width, photo.height))
-    if not (faces := _detector(settings.detector, settings.threshold)(photo)):
+    if not (faces := faces_in(photo, settings)):
         raise Rejected("no face")
     return choose(faces, settings.face, photo).box

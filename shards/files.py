@@ -13,6 +13,7 @@ from typing import Any
 from shards.errors import InputError
 
 PARTIAL = ".partial"
+LEDGER = ".facetrain-written"  # See `owned`.
 
 
 class Damaged(InputError):
@@ -28,36 +29,39 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def atomic(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yield a temporary path (in `scratch`, else beside `path`) that becomes `path` once it is whole."""
+def temporary_for(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """A new name in `scratch`, else beside `path`. Whatever has it at the end is deleted."""
     os.stat(path.parent)  # If it is missing, the error should name it, and not our temporary file.
     temporary = (scratch or path.parent) / f".{path.name}.{secrets.token_hex(8)}{PARTIAL}"  # PIDs repeat across nodes.
     try:
         yield temporary
-        sync(temporary)
-        temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 @contextmanager
+def atomic(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` once it is whole."""
+    with temporary_for(path, scratch) as temporary:
+        yield temporary
+        sync(temporary)
+        temporary.replace(path)
+
+
+@contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Like `atomic`, for a folder that only one process writes. An old one is gone just before the new one appears."""
-    temporary, old = (path.with_name(f".{path.name}.{kind}{PARTIAL}") for kind in ("new", "old"))
+    """Like `atomic`, for a new folder that only one process writes."""
+    temporary = path.with_name(f".{path.name}.new{PARTIAL}")
     try:
-        for leftover in (temporary, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
         temporary.mkdir(parents=True)
         yield temporary
         for written in (*temporary.iterdir(), temporary):
             sync(written)
-        if path.exists():
-            path.rename(old)
         temporary.rename(path)
         sync(path.parent)
     finally:
-        for leftover in (temporary, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def write_text(path: Path, text: str, scratch: Path | None = None) -> None:
@@ -65,8 +69,12 @@ def write_text(path: Path, text: str, scratch: Path | None = None) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False) + "\n"
+
+
 def write_json(path: Path, value: Any, scratch: Path | None = None) -> None:
-    write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n", scratch)
+    write_text(path, as_json(value), scratch)
 
 
 def digest(content: object) -> str:
@@ -96,7 +104,9 @@ def check_version(path: Path, found: int, known: int) -> None:
 
 
 def require_empty(folder: Path, kind: str, but: Sequence[str]) -> None:
-    if folder.exists() and any(name not in but and not name.endswith(PARTIAL) for name in os.listdir(folder)):
+    if folder.exists() and any(
+        name not in (*but, LEDGER) and not name.endswith(PARTIAL) for name in os.listdir(folder)
+    ):
         raise InputError(f"{folder} holds files that are not a facetrain {kind}. Choose a new or empty --out.")
 
 

@@ -1,5 +1,6 @@
 """The shard set on disk: the one place where the builder and the trainer meet. See docs/formats.md."""
 
+import binascii
 import hashlib
 import os
 import weakref
@@ -18,13 +19,15 @@ from shards.tables import fold
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT_VERSION = 1
+    from shards.groups import Ints
+
+FORMAT_VERSION = 2
 MANIFEST, INDEX, REJECTED, DUPLICATES = "manifest.json", "index.parquet", "rejected.csv", "duplicates.csv"
 WORK = ".building"
 MAX_CLASSES = 1_000  # of one label
 INDEX_COLUMNS = (
     *("key", "source", "source_hash", "split", "identity", "shard", "offset", "size", "checksum", "box"),
-    *("crop_size", "record_checksum", "leak_group"),
+    *("crop_size", "record_checksum", "leak_group", "copy_group", "photo_sketch"),
 )
 
 
@@ -33,15 +36,45 @@ class Label(BaseModel):
     ordinal: bool = False
 
 
+class Measurement(BaseModel):
+    """Where YuNet finds the face in a sample of a set's crops. Lengths are shares of a crop's side."""
+
+    faces: int  # How many it found.
+    face_ratio: float  # The median of the longer side of their boxes.
+    size_spread: float  # The deviation of that side's logarithm.
+    centre: list[float]  # The median x and y of their centres.
+    place_spread: float  # The larger deviation of those.
+    visible: list[float]  # The usual width and height inside any black padding.
+
+    @property
+    def error(self) -> float:
+        """The standard error of `face_ratio`, as a share of it."""
+        return float(1.25 * self.size_spread / self.faces**0.5)
+
+
 class Framing(BaseModel):
     """How a face sits in its square image."""
 
     face_ratio: float | None  # The longer side of the face's box over the image's side; None if nobody measured it.
     fill: Literal["black"] = "black"
     aligned: bool = False
+    shows_faces: bool | None = None  # Whether YuNet finds one in most crops; None if it has not looked.
+    measured: Measurement | None = None
 
     def reframed(self, face_ratio: float | None) -> "Framing":
-        return self.model_copy(update={"face_ratio": face_ratio or self.face_ratio})
+        """That of the crops' middles, in which the face spans `face_ratio`."""
+        if not face_ratio or not self.face_ratio:
+            return self
+        measured, growth = self.measured, face_ratio / self.face_ratio
+        if measured:
+            changes = {
+                "face_ratio": measured.face_ratio * growth,
+                "centre": [0.5 + (place - 0.5) * growth for place in measured.centre],
+                "place_spread": measured.place_spread * growth,
+                "visible": [min(1.0, share * growth) for share in measured.visible],
+            }
+            measured = measured.model_copy(update=changes)
+        return self.model_copy(update={"face_ratio": face_ratio, "measured": measured})
 
 
 class Shard(BaseModel):
@@ -62,7 +95,7 @@ class Summary(BaseModel):
     rejected: dict[str, dict[str, int]]  # split ("" if unknown), reason
     rejected_classes: dict[str, dict[str, int]]  # label, class
     duplicates: dict[str, int]  # groups, images, conflicting
-    overlap: list[dict[str, Any]]  # splits, identities, images
+    overlap: list[dict[str, Any]]  # splits, identities, images (photos that both have), copies (for each split)
 
 
 class Manifest(BaseModel):
@@ -97,7 +130,11 @@ class ShardSet:
         weakref.finalize(self, os.close, self.descriptor)
         content = files.read_sealed(path, FORMAT_VERSION)
         self.manifest = Manifest.model_validate(content)
-        self.fingerprint = files.digest([content[part] for part in ("shards", "labels", "framing")])[:16]
+        self.knows_copies = self.manifest.format_version >= 2
+        identifying = [content[part] for part in ("shards", "labels", "framing")]
+        if self.knows_copies:  # They are in the index alone, and decide which rows are held out.
+            identifying.append(content["files"][INDEX])
+        self.fingerprint = files.digest(identifying)[:16]
 
     @cached_property
     def splits(self) -> dict[str, int]:
@@ -149,3 +186,12 @@ class ShardSet:
 
 def identity_hash(identity: str) -> int:
     return xxhash.xxh3_64_intdigest(identity.encode()) or 1
+
+
+def hex_numbers(texts: "pa.ChunkedArray", start: int = 0) -> "Ints":
+    """The 64-bit number that each text has at `start`, in hexadecimal."""
+    import numpy as np
+    import pyarrow.compute as pc
+
+    digits = pc.utf8_slice_codeunits(texts, start, start + 16).combine_chunks()
+    return np.frombuffer(binascii.unhexlify(digits.buffers()[2][: 16 * len(digits)]), ">u8").astype(np.uint64)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from shards.format import DUPLICATES, REJECTED, ShardSet
+from shards.format import DUPLICATES, REJECTED, Framing, ShardSet
 
 MAX_CLASSES_SHOWN = 30
 
@@ -25,11 +25,11 @@ def aligned(rows: Sequence[Sequence[object]]) -> str:
 def as_text(data: ShardSet) -> str:
     manifest, summary, splits = data.manifest, data.manifest.summary, data.splits
     reasons = sum(map(Counter, summary.rejected.values()), Counter[str]())
-    ratio, sizes, detector = manifest.framing.face_ratio, summary.face_sizes, manifest.settings["detector"]
+    sizes, detector = summary.face_sizes, manifest.settings["detector"]
     lines = [
         f"{data.folder}: {sum(splits.values()):,} faces in {len(manifest.shards):,} shards, from "
         f"{manifest.inputs['count']:,} inputs ({manifest.settings['format']}, detector {detector})",
-        f"Framing: the face spans {ratio:.2f} of a crop" if ratio else "Framing: as in the source images, not measured",
+        f"Framing: {_framing(manifest.framing)}",
         f"{'Image' if detector == 'none' else 'Face'} size in the source: median {sizes['50']} px, "
         f"90% between {sizes['5']} and {sizes['95']}, smallest {sizes['0']}, largest {sizes['100']}",
     ]
@@ -52,12 +52,24 @@ def as_text(data: ShardSet) -> str:
     lines.append(f"Rejected: {listed}; see {REJECTED}" if reasons else "Rejected: none")
     if (twins := summary.duplicates)["groups"]:
         lines.append(
-            f"Identical files: {twins['images']:,} in {twins['groups']:,} groups, "
-            f"{twins['conflicting']:,} of them with conflicting labels; see {DUPLICATES}"
+            f"{'Copies of a photo' if data.knows_copies else 'Identical files'}: {twins['images']:,} in "
+            f"{twins['groups']:,} groups, {twins['conflicting']:,} of them with conflicting labels; see {DUPLICATES}"
         )
-    shared = [
-        f"{' and '.join(pair['splits'])} share {pair['identities']:,} identities and {pair['images']:,} identical files"
-        for pair in summary.overlap
-    ]
-    lines.append(f"Overlap between splits: {'; '.join(shared) or 'none'}")
+    lines.append(f"Overlap between splits: {'; '.join(map(_shared, summary.overlap)) or 'none'}")
+    if not data.knows_copies:
+        lines.append("That counts identical files only. `train` and `evaluate` also look for other copies of a photo.")
     return "\n".join(lines)
+
+
+def _shared(pair: dict[str, Any]) -> str:
+    text = f"{' and '.join(pair['splits'])} share {pair['identities']:,} identities and {pair['images']:,} photos"
+    if not pair["images"] or "copies" not in pair:
+        return text
+    counts = " and ".join(f"{count:,} images of {split}" for split, count in pair["copies"].items())
+    return f"{text} ({counts} have a copy in the other)"
+
+
+def _framing(framing: Framing) -> str:
+    if framing.face_ratio:
+        return f"the face spans {framing.face_ratio:.2f} of a crop"
+    return "not measured" if framing.shows_faces is None else "unknown, since no face was found in most crops"

@@ -54,15 +54,14 @@ class Photo:
         with _reading(self.data):
             return self._image.getexif().get(_ORIENTATION) if "exif" in self._image.info else None
 
-    def is_plain_jpeg(self) -> bool:
-        """Whether the file can go into a shard as it is: a whole baseline colour JPEG with no metadata."""
+    def checked_grey(self, least_side: int) -> Pixels | None:
+        """A small grey copy, if the file can go into a shard as it is: a whole baseline JPEG with no metadata."""
         if not self._plain_size or not self.data.endswith(b"\xff\xd9"):
-            return False
-        try:  # The smallest grey decode still reads every coded byte.
-            simplejpeg.decode_jpeg(self.data, "GRAY", min_height=1, min_width=1, min_factor=8, strict=True)
+            return None
+        try:  # Even the smallest grey decode reads every coded byte.
+            return decode_grey(self.data, least_side)
         except ValueError:
-            return False
-        return True
+            return None
 
     def pixels(self, scale: float = 1.0) -> tuple[Pixels, int]:
         """The image at `scale` of its size or more, and the whole factor by which it was reduced."""
@@ -136,3 +135,9 @@ def decode_reduced(jpeg: bytes, size: tuple[int, int], factor: int, *, fast: boo
         jpeg, "RGB", fastupsample=fast, min_width=-(-width // factor), min_height=-(-height // factor), strict=True
     )
     return pixels
+
+
+def decode_grey(jpeg: bytes, least_side: int) -> Pixels:
+    """At the smallest size, in eighths, that is at least `least_side` each way."""
+    grey: Pixels = simplejpeg.decode_jpeg(jpeg, "GRAY", min_height=least_side, min_width=least_side, strict=True)
+    return grey[:, :, 0]

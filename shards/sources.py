@@ -1,5 +1,6 @@
 """Listing the files of folders and archives, in a fixed order and without unpacking anything."""
 
+import errno
 import lzma
 import os
 import re
@@ -14,7 +15,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shards.errors import InputError
+import xxhash
+
+from shards.errors import Failure, InputError
 
 MAX_FILE_BYTES = 128 << 20
 TOO_LARGE = f"too large: over {MAX_FILE_BYTES >> 20} MiB"
@@ -25,6 +28,10 @@ _CLUTTER = re.compile(r"(^|/)(\.|__MACOSX(/|$)|(Thumbs\.db|desktop\.ini)$)", re.
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 
 
+class DamagedArchive(InputError):
+    """An archive cannot be listed to its end, or one of its members cannot be read."""
+
+
 @dataclass(slots=True)
 class Member:
     name: str  # With forward slashes: `inner`, after its source's title where that is needed.
@@ -33,6 +40,7 @@ class Member:
     content: str | bytes | Callable[[], bytes]  # A path, or a function that works until the next member is listed.
     position: float  # Roughly how much of all the sources lies before it.
     fault: str | None = None
+    stamp: int = 0  # Changes whenever its file or archive is written or replaced; 0 for a stream.
     inner: str = ""  # Relative to its source.
 
     def portable(self) -> str | bytes:
@@ -42,6 +50,20 @@ class Member:
     def read(self) -> bytes:
         content = self.portable()
         return Path(content).read_bytes() if isinstance(content, str) else content
+
+
+def vanished(path: str, cause: str | None) -> Failure:
+    """To reject such a file would finish the work without it, and usually without a great many more."""
+    return Failure(
+        f"{path} was there a moment ago, but can no longer be read ({cause}). Was its folder moved, or its disk "
+        "lost? Finished work is kept, and the same command carries on."
+    )
+
+
+def stamp_of(status: os.stat_result) -> int:
+    if not stat.S_ISREG(status.st_mode):
+        return 0
+    return xxhash.xxh3_64_intdigest(b"%d %d %d" % (status.st_ino, status.st_mtime_ns, status.st_ctime_ns))
 
 
 def clean_name(name: str) -> str:
@@ -59,10 +81,11 @@ def members(sources: Sequence[Path], skip: Path, *, tars: bool = False) -> Itera
     above = (os.path.realpath(skip),)
     if tars:
         roots = [archive for root in roots for archive in _archives_in(root, above)]
+    is_folder = {root: stat.S_ISDIR(os.stat(root).st_mode) for root in roots}
     for number, (root, title) in enumerate(zip(roots, _titles(roots, with_split=tars), strict=True)):
         # Files of several sources must not be confused, and `train/` given by itself keeps its name.
         titled = tars or len(roots) > 1 or SPLIT.fullmatch(title)
-        for member in _folder(root, root, "", 0.0, 1.0, above) if os.path.isdir(root) else _archive(root):
+        for member in _whole_folder(root, above) if is_folder[root] else _archive(root):
             if _CLUTTER.search(member.name):
                 continue
             member.inner = member.name
@@ -94,6 +117,20 @@ def _archives_in(root: str, above: tuple[str, ...]) -> list[str]:
     return [str(member.content) for member in found if ARCHIVE.search(member.name) and not _CLUTTER.search(member.name)]
 
 
+def _whole_folder(root: str, above: tuple[str, ...]) -> Iterator[Member]:
+    """A disk that is unmounted leaves an empty folder in its place, which must not pass for the end of the listing."""
+    try:
+        before = os.stat(root)
+        yield from _folder(root, root, "", 0.0, 1.0, above)
+        after = os.stat(root)
+    except PermissionError:
+        raise
+    except OSError as error:
+        raise vanished(error.filename, error.strerror) from None
+    if not os.path.samestat(before, after):
+        raise vanished(root, "another folder has taken its place")
+
+
 def _folder(root: str, path: str, prefix: str, start: float, span: float, above: tuple[str, ...]) -> Iterator[Member]:
     real = os.path.realpath(path)
     if real in above:
@@ -107,25 +144,33 @@ def _folder(root: str, path: str, prefix: str, start: float, span: float, above:
         try:
             status = os.stat(entry)
         except OSError as error:
+            is_broken_link = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP) and os.path.islink(entry)
+            if not is_broken_link and error.errno != errno.EACCES:
+                raise
             yield Member(name, root, 0, entry, position, f"missing file: {error.strerror}")
             continue
         if stat.S_ISDIR(status.st_mode):
             yield from _folder(root, entry, name + "/", position, span / len(names), (*above, real))
         else:
             fault = None if stat.S_ISREG(status.st_mode) else "not a file"
-            yield Member(name, root, status.st_size, entry, position, fault)
+            yield Member(name, root, status.st_size, entry, position, fault, stamp_of(status))
 
 
 def _archive(path: str) -> Iterator[Member]:
     try:
-        yield from _zip(path) if path.lower().endswith(".zip") else _tar(path)
+        stamp = stamp_of(os.stat(path))
+        for member in _zip(path) if path.lower().endswith(".zip") else _tar(path):
+            member.stamp = stamp
+            yield member
     except _DAMAGE as error:
         raise _damaged(path, error) from None
 
 
-def _damaged(path: str, error: Exception) -> InputError:
+def _damaged(path: str, error: Exception) -> DamagedArchive:
     cause = str(error).partition("\n")[0].rstrip(":")
-    return InputError(f"{path} is not a folder, nor a whole tar or zip archive ({cause}). Was its download cut short?")
+    return DamagedArchive(
+        f"{path} is not a folder, nor a whole tar or zip archive ({cause}). Was its download cut short?"
+    )
 
 
 def _read(path: str, open_member: Callable[[Any], Any], entry: object) -> bytes:

@@ -5,9 +5,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from shards import owned
 from shards.crop import Box
 from shards.photo import Pixels
-from shards.tables import write_csv
 
 ACCESSORIES = {"none": 0.6, "glasses": 0.2, "hat": 0.12, "mask": 0.08}
 SIZE = 160
@@ -61,12 +61,12 @@ def draw_face(person: int, accessory: str, random: np.random.Generator) -> tuple
 def write_dataset(folder: Path, people: int, photos_each: int) -> None:
     """Photos and a `labels.csv` for `--format csv`, with identities, boxes and a skewed `accessory` label."""
     random = np.random.default_rng(0)
-    rows = []
+    rows, photos = [], {}
     for person in range(people):
-        (folder / f"person{person:04}").mkdir(parents=True, exist_ok=True)
         for number, accessory in enumerate(random.choice(list(ACCESSORIES), photos_each, p=list(ACCESSORIES.values()))):
             image, box = draw_face(person, accessory, random)
             name = f"person{person:04}/{number}.jpg"
-            (folder / name).write_bytes(cv2.imencode(".jpg", image)[1])
+            photos[folder / name] = cv2.imencode(".jpg", image)[1].tobytes()
             rows.append([name, f"person{person:04}", *box, accessory])
-    write_csv(folder / "labels.csv", ["file", "identity", "x", "y", "w", "h", "accessory"], rows)
+    lines = (",".join(map(str, row)) + "\r\n" for row in [["file", "identity", *"xywh", "accessory"], *rows])
+    owned.write_unchanging({**photos, folder / "labels.csv": "".join(lines).encode()})

@@ -15,6 +15,11 @@ MAX_BYTES = 2 << 30
 HEADER_WITHIN = 50  # lines
 SEPARATORS = ",;\t|"
 _MISSING = {"", "n/a", "nan", "null", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
+_WHO = re.compile(
+    r"(identity|identities|person|people|subject|subj|individual|participant|patient|user|speaker|actor|celeb|celebrity)"
+    r"(id|no|nr|num|number|code|name|idx|index)?|(pid|personalid|name|fullname)"
+)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _MONTHS = {
     "feb": 2,
     "mar": 3,
@@ -47,6 +52,13 @@ def read_text(path: Path) -> str:
 def fold(text: str) -> str:
     """The form in which names are compared: letter case and the kind of gap between words do not count."""
     return re.sub(r"[\s_]+", "_", text.strip().casefold())
+
+
+def identity_columns(columns: Iterable[str]) -> list[str]:
+    """Those whose names say that they tell who is shown, the surest first. Such a column is never a label."""
+    matches = {name: _WHO.fullmatch(re.sub(r"[\W_]", "", name.casefold())) for name in columns}
+    places = {name: ("name" in match[0], match[1] != "identity") for name, match in matches.items() if match}
+    return sorted(places, key=places.__getitem__)
 
 
 def cell_value(cell: str) -> str | None:
@@ -121,16 +133,22 @@ class Table:
         return InputError(f"{self.path}, line {self.line}: {cause}.")
 
 
+def _as_text(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front. A plain number is no formula."""
+    is_formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], scratch: Path | None = None) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    with atomic(path, scratch) as temporary:
+        fill_csv(temporary, header, rows)
 
-    def safe(cells: Sequence[object]) -> list[object]:
-        return ["'" + cell if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in cells]
 
-    with atomic(path, scratch) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+def fill_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(safe(header))
-        writer.writerows(map(safe, rows))
+        writer.writerow(map(_as_text, header))
+        writer.writerows(map(_as_text, row) for row in rows)
 
 
 def undate(cell: str, ranges: Sequence[str]) -> str:

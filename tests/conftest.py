@@ -20,6 +20,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 
+@pytest.fixture
+def empty_cache(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
@@ -43,6 +48,7 @@ def later_release(monkeypatch, tmp_path_factory):
         text = recipe.read_text().replace("weight_decay: 0.2", "weight_decay: 0.01").replace("epochs: 5", "epochs: 7")
         recipe.write_text(text)
         monkeypatch.setattr(config, "TEMPLATES", root)
+        monkeypatch.chdir(root)  # Here, ./launch would pass for an edited copy.
         monkeypatch.setattr(sizing, "SMALLEST_BATCH", 16)
         monkeypatch.setattr(sizing, "RATE_AT_SMALLEST", 0.1)
 

@@ -155,6 +155,16 @@ def picture(path, seed=0, size=(24, 24)):
     return path
 
 
+def blob(seed, side=64):
+    """A smooth picture that no other seed gives, and that survives being saved again."""
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (6, 6, 3), np.uint8)).resize((side, side))
+
+
+def save(image, path, quality=90):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, quality=quality)
+
+
 def index_only(folder, codes, groups, classes, shard_size=8192):
     """A shard set with a `train` index and no images, laid out as the builder would. It is enough for the sampler."""
     order = np.argsort(codes, kind="stable")

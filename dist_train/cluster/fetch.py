@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dist_train.models import backbones
 from dist_train.models.published import PUBLISHED
-from shards import files
+from shards import owned
 from shards.detectors import res10, yunet
 from shards.weights import Download
 
@@ -34,7 +34,7 @@ def fetch(names: Sequence[str], out: Path | None) -> None:
     for filename, find in wanted.items():
         path = find()
         if out and path.resolve() != (out / filename).resolve():
-            with files.atomic(out / filename) as temporary:
+            with owned.writing(out / filename) as temporary:
                 shutil.copyfile(path, temporary)
         print(out / filename if out else path)
     if out and str(out) != named:

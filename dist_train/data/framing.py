@@ -1,26 +1,56 @@
 """Reframing crops so that the face spans more of them."""
 
+import math
+
+import numpy as np
+
+from dist_train.data.index import FaceIndex
+from dist_train.data.reader import Opened, Reader
 from shards.crop import margin_for
 from shards.errors import InputError
-from shards.format import ShardSet
+from shards.format import Framing, ShardSet
 
 TOLERANCE = 0.02
+STANDARD_ERRORS = 3
 
 
-def zoom(wanted: float, found: float) -> float:
+def framing_of(opened: Opened) -> Framing:
+    """As the set records it. Crops that no detector has looked at, as in sets of format 1, are measured now."""
+    from shards.framing import measured, sample_places  # It brings ONNX Runtime, which a loader has no use for.
+
+    data = opened.data
+    framing = data.manifest.framing
+    if framing.shows_faces is not None or data.manifest.settings.get("detector") not in ("none", "boxes"):
+        return framing
+    index = FaceIndex(data, None)
+    rows = np.array(sample_places(int(index.starts[-1])))
+    return measured(framing, Reader(index, opened.store).read(rows)[0])
+
+
+def is_estimated(framing: Framing) -> bool:
+    """Whether its ratio was measured on a sample, rather than set by a margin or stated."""
+    return framing.measured is not None and framing.measured.face_ratio == framing.face_ratio
+
+
+def tolerance_between(*framings: Framing) -> float:
+    errors = (framing.measured.error for framing in framings if framing.measured and is_estimated(framing))
+    return TOLERANCE + STANDARD_ERRORS * math.hypot(*errors)
+
+
+def zoom(wanted: float, found: float, tolerance: float = TOLERANCE) -> float:
     """How much of each crop's side to keep, for a face that spans `found` of it to span `wanted`."""
-    return 1.0 if abs(found / wanted - 1) <= TOLERANCE else found / wanted
+    return 1.0 if abs(found / wanted - 1) <= tolerance else found / wanted
 
 
-def zoom_for(wanted: float, found: float | None, data: ShardSet) -> float:
+def zoom_for(wanted: float, found: float | None, data: ShardSet, tolerance: float | None = None) -> float:
     """The same, refusing data that cannot be reframed so."""
     remedy = f"Build it from the original photos with --detector yunet --margin {max(0, margin_for(wanted)):.3f}"
     if not found:
         raise InputError(
-            f"The face spans {wanted:.2f} of the model's input, but nobody measured the crops of {data.name}. "
-            f"{remedy}, or state how much of them the face spans, with --face-ratio when you build or evaluate."
+            f"The face spans {wanted:.2f} of the model's input, but the framing of {data.name} is unknown. "
+            f"{remedy}, or state how much of its crops the face spans, with --face-ratio when you build or evaluate."
         )
-    if (kept := zoom(wanted, found)) == 1:
+    if (kept := zoom(wanted, found, tolerance or tolerance_between(data.manifest.framing))) == 1:
         return kept
     mismatch = f"The face spans {wanted:.2f} of the model's input and {found:.2f} of a crop in {data.name}"
     if kept > 1:

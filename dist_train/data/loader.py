@@ -3,13 +3,15 @@
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dist_train.config import NO_SPLIT
 from dist_train.data.augment import AUGMENTATIONS, Crop, draw, draw_corners
+from dist_train.data.copies import Copies, CopyGroups
 from dist_train.data.dealing import places_of_rank
 from dist_train.data.feed import Batch, Feed, Request, batch_starts
 from dist_train.data.framing import zoom_for
@@ -18,18 +20,25 @@ from dist_train.data.randomness import seed_for
 from dist_train.data.reader import open_data
 from dist_train.data.sampler import Sampler
 from dist_train.data.sizing import batch_size_for
-from dist_train.data.splits import TRAIN_NAMES, Splits
+from dist_train.data.splits import TRAIN_NAMES, VERSION, Splits
 from dist_train.hardware import default_device
 from shards.errors import InputError, unknown
 from shards.workers import cores_of_rank
 
 
+class SplitRules(NamedTuple):
+    """What a run's splits depend on, besides its settings. It keeps them, so as to resume on the same rows."""
+
+    version: int = VERSION
+    copy_groups: CopyGroups | None = None  # Those that were found in a shard set that does not record them.
+
+
 class FaceLoader:
     """Batches of faces from a shard set. Each pass over it is the next epoch. See docs/loader.md.
 
-    `split` is `train` (the training splits, less the rows carved from them), `holdout` (the carved validation rows),
+    `split` is `train` (the training splits, less the rows carved from them), `holdout` (the validation rows),
     the name of another split, or a list of splits to train on. `batch_size` is the global batch, over all ranks;
-    `auto` takes it from the number of rows. The training split defaults to `balanced` sampling with `vmer`
+    `auto` takes it from the number of rows. The training split defaults to `auto` sampling with `vmer`
     augmentation; any other to `once`, which serves each labelled row exactly once over the ranks, unaugmented.
     """
 
@@ -51,14 +60,20 @@ class FaceLoader:
         workers: int | None = None,
         train_splits: Sequence[str] = (),
         test_split: str | None = None,
-        val_fraction: float = 0.1,
+        val_split: str | None = None,
+        val_fraction: float | None = None,
         test_fraction: float = 0.1,
         shuffle_window: int = 16,
         crop_fraction: float = 1.0,
         face_ratio: float | None = None,
         cache: str | Path | None = None,
         cache_gb: float | None = None,
+        rules: SplitRules | None = None,
     ) -> None:
+        if val_fraction is None:
+            val_fraction = 0.1
+        elif not val_split:  # Whoever asks for a share wants it carved.
+            val_split = NO_SPLIT
         if min(image_size, shuffle_window) < 1 or not (0 <= val_fraction <= 0.5 and 0 <= test_fraction <= 0.5):
             raise InputError("image_size and shuffle_window must be positive, and the fractions between 0 and 0.5.")
         if not 0.5 <= crop_fraction <= 1:
@@ -68,12 +83,16 @@ class FaceLoader:
         self.classes = index.classes
         if not isinstance(split, str):
             train_splits, split = split, "train"
-        self.splits = Splits(index, train_splits, test_split, val_fraction, test_fraction)
+        version, copy_groups = rules or SplitRules()
+        self.copies = Copies(self.opened, copy_groups)
+        self.splits = Splits(
+            index, train_splits, test_split, val_fraction, test_fraction, val_split, copies=self.copies, version=version
+        )
         training = split == "train" or (split in TRAIN_NAMES and [split] == self.splits.train_splits)
-        sampling = sampling or ("balanced" if training else "once")
+        sampling = sampling or ("auto" if training else "once")
         augment = augment or ("vmer" if training and sampling != "once" else "none")
         for kind, name, valid in (
-            ("sampling", sampling, ("balanced", "balanced-subset", "prior", "shuffle", "once")),
+            ("sampling", sampling, ("auto", "balanced", "capped", "balanced-subset", "prior", "shuffle", "once")),
             ("augmentation", augment, AUGMENTATIONS),
             ("loader", loader, ("auto", "dali", "cpu")),
         ):

@@ -4,11 +4,24 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dist_train.data.index import FaceIndex, Rows
 from dist_train.data.quotas import Quotas
 from dist_train.data.randomness import permutation, seed_for
 from dist_train.data.stream import Stream
+
+MOST_REPEATS = 100  # Of a row, for each draw of one of the largest class.
+MOST_EPOCHS_IN_A_PASS = 20  # Through the largest class.
+MANY_STEPS = 10**9
+
+
+def _capped_weights(sizes: list[int]) -> list[int]:
+    """Equal, unless a class is so small that its rows would be repeated too often.
+
+    A class of n rows is repeated no more than n times as often as the largest, so that a handful cannot dominate.
+    """
+    return [min(max(sizes), size * min(size, MOST_REPEATS)) for size in sizes]
 
 
 def _balanced_subset(index: FaceIndex, rows: Rows) -> Rows:
@@ -37,8 +50,25 @@ class Sampler:
         ]
         self.shards_in_use = len(self._streams) * (window + 2 * len(kinds))  # At most, at any step.
         sizes = [stream.size for stream in self._streams]
-        self.quotas = Quotas([1] * len(sizes) if sampling == "balanced" else sizes, batch_size)
-        self.steps_per_epoch = max(1, (len(sizes) * min(sizes) if sampling == "balanced" else sum(sizes)) // batch_size)
+        if sampling == "auto":
+            sampling = "balanced" if len(set(_capped_weights(sizes))) == 1 else "capped"
+        self.sampling = sampling
+        weights = {"balanced": [1] * len(sizes), "capped": _capped_weights(sizes)}.get(sampling, sizes)
+        self.quotas = Quotas(weights, batch_size)
+        # An epoch ends when the class that is drawn most often for its size has been drawn once.
+        epoch = min(sum(weights) * size // weight for size, weight in zip(sizes, weights, strict=True))
+        if sampling == "capped":
+            epoch = max(epoch, sum(weights) // MOST_EPOCHS_IN_A_PASS)
+        self.steps_per_epoch = max(1, epoch // batch_size)
+
+    def shares(self) -> NDArray[np.float64]:
+        """How many samples of each class a batch holds, on average."""
+        mean_quotas = self.quotas.before(MANY_STEPS) / MANY_STEPS
+        if self._mixed:
+            return mean_quotas.sum() * self.counts / self.counts.sum()
+        shares = np.zeros(len(self.counts))
+        shares[self.counts > 0] = mean_quotas
+        return shares
 
     def _rows_of(self, code: int, shard: int) -> Rows:
         rows = self._rows[shard]

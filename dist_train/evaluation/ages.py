@@ -10,6 +10,17 @@ Span = tuple[float, float]
 _CLOSED = re.compile(r"[(\[]?(\d+)\s*(?:[-–—_,]|to)\s*(\d+)[)\]]?")
 _ABOVE = re.compile(r"(?:more[ _]than|over|above|>=?)[ _]?(\d+)|(\d+)\s*[-+]")
 _BELOW = re.compile(r"(?:less[ _]than|under|below|<)[ _]?(\d+)")
+_OF_LIFE = (
+    "baby infant",
+    "toddler",
+    "child kid",
+    "teen teenager adolescent",
+    "young youth youngadult",
+    "adult",
+    "middle mid middleaged",
+    "old senior elderly",
+)
+_STAGES = {word: place for place, words in enumerate(_OF_LIFE) for word in words.split()}
 
 
 def span(name: str) -> Span | None:
@@ -41,8 +52,11 @@ def range_holding(years: str, classes: Sequence[str]) -> int | None:
 
 
 def places(classes: Sequence[str], ordinal: bool) -> list[int] | None:
-    """Where each class stands in order, or None if they have none. Ranges go by age, however they are listed."""
+    """Where each class stands in order, or None if they have none. Ages go by age, however they are listed."""
     if found := spans(classes):
         order = sorted(found)
         return list(map(order.index, found))
-    return list(range(len(classes))) if ordinal else None
+    if ordinal:
+        return list(range(len(classes)))
+    stages = [_STAGES.get(re.sub(r"[\W_]", "", name.casefold()), -1) for name in classes]
+    return list(map(sorted(stages).index, stages)) if min(stages) >= 0 and len(set(stages)) == len(stages) > 2 else None

@@ -1,4 +1,4 @@
-"""The bias audit: scores for each group and each intersection of groups, and the worst gap between them."""
+"""The bias audit: scores for each group and each intersection of groups, by class, and the worst among them."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -19,13 +19,13 @@ JOIN = " × "
 
 def measures(outcomes: Outcomes, rows: NDArray[np.intp]) -> dict[str, Any]:
     """The scores that any set of images has."""
-    identities = outcomes.identities[rows]
+    identities, reach = outcomes.identities[rows], outcomes.largest_error
     columns: dict[str, NDArray[Any]] = {"accuracy": outcomes.right[rows]}
     if (error := outcomes.error) is not None:
         columns |= {"one_off_accuracy": np.abs(error[rows]) <= 1, "signed_error": error[rows]}
     found: dict[str, Any] = {"n": len(rows), "identities": len(np.unique(identities))}
     for name, values in columns.items():
-        found |= {name: float(values.mean()), f"{name}_interval": mean_interval(values, identities)}
+        found |= {name: float(values.mean()), f"{name}_interval": mean_interval(values, identities, reach=reach)}
     if "signed_error" in found and found["identities"] < LEAST_FOR_SIGNED_ERROR:
         found["signed_error_interval"] = None
     return found
@@ -53,24 +53,63 @@ def uneven_loss(title: str, lost: Mapping[str, int], totals: Mapping[str, int]) 
 
 
 def audit(outcomes: Outcomes) -> dict[str, Any]:
+    return {title: _breakdown(outcomes, labels) for title, labels in _subsets(outcomes).items()}
+
+
+def _subsets(outcomes: Outcomes) -> dict[str, tuple[str, ...]]:
     names = list(outcomes.groups)
-    subsets = (subset for count in range(len(names)) for subset in combinations(names, count + 1))
-    return {JOIN.join(subset): _breakdown(outcomes, subset) for subset in subsets}
+    return {JOIN.join(subset): subset for count in range(len(names)) for subset in combinations(names, count + 1)}
+
+
+def _members(outcomes: Outcomes, labels: Sequence[str]) -> dict[str, NDArray[np.intp]]:
+    """The rows of each group."""
+    columns = {name: outcomes.groups[name] for name in labels}
+    return {
+        JOIN.join(names[codes[rows[0]]] for names, codes in columns.values()): rows
+        for code, rows in partition(group_codes(columns)).items()
+        if code >= 0
+    }
+
+
+def _by_class(outcomes: Outcomes, rows: NDArray[np.intp]) -> dict[str, dict[str, Any]]:
+    cells = partition(outcomes.truth[rows])
+    return {outcomes.classes[code]: measures(outcomes, rows[places]) for code, places in cells.items()}
+
+
+def worst_cells(outcomes: Outcomes, breakdowns: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Of all cells of class × group: the lowest, and the one that is most surely low. The first may be tiny."""
+    cells = [
+        {"by": title, "class": name, "group": group, **cell}
+        for title, breakdown in breakdowns.items()
+        for group, about in breakdown["groups"].items()
+        for name, cell in about["per_class"].items()
+    ]
+    if not cells:
+        return {}
+
+    def described(cell: dict[str, Any]) -> dict[str, Any]:
+        rows = _members(outcomes, _subsets(outcomes)[cell["by"]])[cell["group"]]
+        rows = rows[outcomes.truth[rows] == outcomes.classes.index(cell["class"])]
+        interval = mean_interval(outcomes.right[rows], outcomes.identities[rows], lowest_of=len(cells))
+        return {key: cell[key] for key in ("class", "group", "by", "n", "accuracy")} | {"interval": interval}
+
+    return {
+        "worst_group": described(min(cells, key=lambda cell: (cell["accuracy"], -cell["n"]))),
+        "surest_worst_group": described(min(cells, key=lambda cell: cell["accuracy_interval"][1])),
+    }
 
 
 def _breakdown(outcomes: Outcomes, labels: Sequence[str]) -> dict[str, Any]:
-    columns = {name: outcomes.groups[name] for name in labels}
-    members = partition(group_codes(columns))
-    unknown = len(members.pop(-1, ()))
+    members = _members(outcomes, labels)
+    unknown = len(outcomes.truth) - sum(map(len, members.values()))
     mix = _class_mix(outcomes.truth, list(members.values()))
     groups = {
-        JOIN.join(names[codes[rows[0]]] for names, codes in columns.values()): {
-            **measures(outcomes, rows),
-            **_standardised(outcomes, rows, mix),
-        }
-        for rows in members.values()
+        name: measures(outcomes, rows) | _standardised(outcomes, rows, mix) | {"per_class": _by_class(outcomes, rows)}
+        for name, rows in members.items()
     }
     return {
+        **worst_cells(outcomes, {JOIN.join(labels): {"groups": groups}}),
+        "worst_class_gap": _worst_class_gap(groups),
         "groups": groups,
         "unknown": unknown,
         "class_mix": {outcomes.classes[code]: share for code, share in enumerate(mix.tolist()) if share},
@@ -102,10 +141,21 @@ def _standardised(outcomes: Outcomes, rows: NDArray[np.intp], mix: NDArray[np.fl
     }
 
 
-def _worst_gap(groups: dict[str, dict[str, Any]], key: str) -> dict[str, Any] | None:
+def _worst_gap(groups: dict[str, dict[str, Any]], key: str, largest_of: int = 1) -> dict[str, Any] | None:
     values = {name: group[key] for name, group in groups.items() if group[key] is not None}
     if len(values) < 2:
         return None
     worst, *_, best = sorted(values, key=values.__getitem__)
-    interval = gap_interval(list(values.values()), [groups[name][f"{key}_interval"] for name in values])
+    interval = gap_interval(list(values.values()), [groups[name][f"{key}_interval"] for name in values], largest_of)
     return {"gap": values[best] - values[worst], "interval": interval, "best": best, "worst": worst}
+
+
+def _worst_class_gap(groups: dict[str, dict[str, Any]]) -> dict[str, Any] | None:
+    """The gap between groups within one class: the one that is most surely large, else the largest."""
+    cells: dict[str, dict[str, dict[str, Any]]] = {}
+    for group, about in groups.items():
+        for name, cell in about["per_class"].items():
+            cells.setdefault(name, {})[group] = cell
+    gaps = {name: _worst_gap(of_class, "accuracy", len(cells)) for name, of_class in cells.items()}
+    found = [{"class": name, **gap} for name, gap in gaps.items() if gap]
+    return max(found, key=lambda gap: (gap["interval"][0], gap["gap"]), default=None)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.config import read_mapping
-from dist_train.data.framing import zoom_for
+from dist_train.data.framing import framing_of, is_estimated, tolerance_between, zoom_for
+from dist_train.data.reader import Opened
 from dist_train.evaluation import ages
 from shards.errors import InputError, unknown
 from shards.format import Framing, ShardSet
@@ -43,29 +44,37 @@ def match_classes(theirs: Mapping[str, int], ours: Sequence[str], class_map: Pat
     return np.array([numbers.get(fold(name), UNMAPPED) for name in theirs], np.int16)
 
 
+def _is_settled(framing: Framing) -> bool:
+    """The user may overrule an estimate."""
+    return bool(framing.face_ratio) and not is_estimated(framing)
+
+
 def match_framing(
-    wanted: Framing, trained_on: str, data: ShardSet, stated_ratio: float | None
+    wanted: Framing, trained_on: str, opened: Opened, stated_ratio: float | None
 ) -> tuple[float, str | None]:
     """How much of each crop's side to keep for the face to fill what it did in training, and a note to the user."""
-    found = data.manifest.framing
-    if stated_ratio and wanted.face_ratio and found.face_ratio:
-        raise InputError("--face-ratio is for a model or data whose framing is unknown, and both of these record it.")
+    data = opened.data
+    if data.fingerprint == trained_on and not data.manifest.framing.face_ratio:
+        return 1.0, None
+    found = data.manifest.framing if data.manifest.framing.face_ratio else framing_of(opened)
     if (wanted.aligned, wanted.fill) != (found.aligned, found.fill):
         raise InputError(
             f"The model's faces were {'' if wanted.aligned else 'not '}aligned, unlike those of {data.name}. "
             f"Build it again with{'' if wanted.aligned else 'out'} --align."
         )
-    ours, theirs = wanted.face_ratio or stated_ratio, found.face_ratio or stated_ratio
-    if not ours and not theirs:
-        if data.fingerprint == trained_on:
-            return 1.0, None
-        return 1.0, "Neither the model's crops nor these had their framing measured; they are taken to be framed alike."
+    ours, theirs = wanted.face_ratio, found.face_ratio
+    if stated_ratio:
+        ours, theirs = (each.face_ratio if _is_settled(each) else stated_ratio for each in (wanted, found))
+        if _is_settled(wanted) and _is_settled(found):
+            raise InputError(
+                "--face-ratio is for a model or data whose framing is unknown, and both of these record it."
+            )
     if not ours:
-        assert theirs
+        known = f"The face spans {theirs:.2f} of a crop in {data.name}" if theirs else f"That of {data.name} is too"
         raise InputError(
-            f"The face spans {theirs:.2f} of a crop in {data.name}, but nobody measured the model's training crops. "
-            "State how much of those the face spans, with --face-ratio."
+            f"The framing of the model's training crops is unknown. {known}. State how much of the training crops the "
+            "face spans with --face-ratio; `shards info` shows that for a set that is built now."
         )
-    zoom = zoom_for(ours, theirs, data)
+    zoom = zoom_for(ours, theirs, data, tolerance_between(wanted, found))
     reframed = f"The crops were reframed around their boxes, for the face to span {ours:.2f} of them as in training."
     return zoom, reframed if zoom != 1 else None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.evaluation.audit import audit, measures
+from dist_train.evaluation.audit import audit, measures, worst_cells
 from dist_train.evaluation.intervals import mean_interval
 from dist_train.evaluation.outcomes import Outcomes, partition
 
@@ -34,15 +34,26 @@ def score(truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: S
     }
 
 
+def headline(outcomes: Outcomes) -> dict[str, Any]:
+    """The scores of all the images together, with their intervals."""
+    truth = outcomes.truth
+    accuracies = [outcomes.right[rows].mean() for rows in partition(truth).values()]
+    return measures(outcomes, np.arange(len(truth))) | {
+        "balanced_accuracy": float(np.mean(accuracies)),
+        "balanced_accuracy_interval": mean_interval(outcomes.right, outcomes.identities, truth),
+    }
+
+
 def assess(outcomes: Outcomes) -> dict[str, Any]:
     """All scores, with their intervals: the content of metrics.json, less the account of what was not scored."""
-    truth = outcomes.truth
-    scores = score(truth, outcomes.predicted, outcomes.classes) | measures(outcomes, np.arange(len(truth)))
-    scores["balanced_accuracy_interval"] = mean_interval(outcomes.right, outcomes.identities, truth)
-    members = partition(truth)
+    scores = score(outcomes.truth, outcomes.predicted, outcomes.classes) | headline(outcomes)
+    members = partition(outcomes.truth)
     for code, about in enumerate(scores["per_class"].values()):
         about |= measures(outcomes, members[code]) if code in members else {"identities": 0, "accuracy_interval": None}
-    return scores | calibration(outcomes) | {"by": audit(outcomes)}
+    # Whatever ignores the image has a balanced accuracy of one in the number of classes, or less.
+    scores["beats_guessing"] = scores["balanced_accuracy_interval"][0] > 1 / len(members) if len(members) > 1 else None
+    breakdowns = audit(outcomes)
+    return worst_cells(outcomes, breakdowns) | scores | calibration(outcomes) | {"by": breakdowns}
 
 
 def calibration(outcomes: Outcomes) -> dict[str, Any]:

@@ -13,6 +13,9 @@ class Column(NamedTuple):
     names: Sequence[str]
     codes: NDArray[np.integer[Any]]  # Positions among the names, or -1 where unknown.
 
+    def only(self, wanted: NDArray[np.bool_]) -> "Column":
+        return Column(self.names, self.codes[wanted])
+
 
 @dataclass
 class Outcomes:
@@ -24,6 +27,17 @@ class Outcomes:
     probabilities: NDArray[np.float32] | None = None
     groups: dict[str, Column] = field(default_factory=dict)
 
+    def only(self, wanted: NDArray[np.bool_]) -> "Outcomes":
+        return Outcomes(
+            self.classes,
+            self.places,
+            self.truth[wanted],
+            self.predicted[wanted],
+            self.identities[wanted],
+            None if self.probabilities is None else self.probabilities[wanted],
+            {name: column.only(wanted) for name, column in self.groups.items()},
+        )
+
     @cached_property
     def right(self) -> NDArray[np.bool_]:
         return np.equal(self.truth, self.predicted)
@@ -32,6 +46,10 @@ class Outcomes:
     def error(self) -> NDArray[np.int64] | None:
         """How many classes too high each prediction is."""
         return np.take(self.places, self.predicted) - np.take(self.places, self.truth) if self.places else None
+
+    @cached_property
+    def largest_error(self) -> int:
+        return 1 if self.error is None else max(1, int(np.abs(self.error).max()))
 
 
 def partition(codes: NDArray[np.integer[Any]]) -> dict[int, NDArray[np.intp]]:

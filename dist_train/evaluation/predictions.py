@@ -4,7 +4,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,31 @@ from dist_train.evaluation.matching import BETWEEN, UNMAPPED, match_classes
 from dist_train.evaluation.outcomes import Column, Outcomes
 from shards.errors import InputError, unknown
 from shards.format import MAX_CLASSES
-from shards.tables import Table, cell_value, fold, undate
+from shards.tables import Table, cell_value, fold, identity_columns, undate
 
 TRUTH, PREDICTED = (
     "label|truth|true|y_true|true_label|target|actual",
     "predicted|prediction|pred|y_pred|predicted_label",
 )
-KEYS = ("key", "file", "path", "filename", "source")
+OUR_COLUMNS = ["key", "source", "label", "predicted"]
+KEYS = (
+    "key",
+    "file",
+    "path",
+    "filename",
+    "source",
+    "file_name",
+    "file_path",
+    "filepath",
+    "image",
+    "image_id",
+    "image_name",
+    "image_path",
+    "img",
+    "img_name",
+    "img_path",
+)
+_TELLS_FACES_APART = re.compile(r"[xywh]_?(\d|min|max)?|left|top|right|bottom|.*(face|box).*")
 SUM_WITHIN = 0.05  # Probabilities that were rounded for show need not add up to exactly 1.
 DATABLE = ("3-9", "10-19", "4-6", "8-12", "8-13")  # FairFace's and Adience's ages that a spreadsheet takes for dates.
 
@@ -32,27 +50,33 @@ DATABLE = ("3-9", "10-19", "4-6", "8-12", "8-13")  # FairFace's and Adience's ag
 class _Values:
     """A column of names, in which letter case does not count."""
 
-    def __init__(self) -> None:
-        self._codes, self._cells = array("i"), dict[str, int]()
+    def __init__(self, is_exact: Callable[[str], bool]) -> None:
+        """A name that `is_exact` is taken as it stands, however much it looks like a missing value, number or date."""
+        self._codes, self._cells, self._is_exact = array("i"), dict[str, int](), is_exact
 
     def add(self, cell: str) -> None:
         self._codes.append(self._cells.setdefault(cell, len(self._cells)))
 
     def taken_as_missing(self) -> list[str]:
-        return [cell for cell in self._cells if cell and cell_value(cell) is None]
+        return [cell for cell in self._cells if cell and cell_value(cell) is None and not self._is_exact(cell)]
 
     def column(self, *, dates: bool = True) -> Column:
         """With the names in their natural order, so that the order of the rows does not matter."""
-        cleaned = [cell_value(re.sub(r"^'(?=[-=+@])", "", cell)) or "" for cell in self._cells]  # Our formula guard.
-        cleaned = [unicodedata.normalize("NFKC", name) for name in cleaned]
+        cells = [re.sub(r"^'(?=[-=+@])", "", cell) for cell in self._cells]  # Our formula guard.
+        cleaned = [unicodedata.normalize("NFKC", cell_value(cell) or "") for cell in cells]
         known = set(map(fold, cleaned))
         cleaned = [name.rstrip(".") if fold(name.rstrip(".")) in known else name for name in cleaned]
+        cleaned = [cell if self._is_exact(cell) else name for cell, name in zip(cells, cleaned, strict=True)]
         if dates and any(map(ages.span, cleaned)):
             cleaned = [name if ages.span(name) else undate(name, DATABLE) for name in cleaned]
         spelling = {fold(name): name for name in sorted(cleaned, reverse=True) if name}
         names = _in_order(list(spelling.values()))
         numbers = {fold(name): number for number, name in enumerate(names)}
         return Column(names, np.array([numbers.get(fold(name), -1) for name in cleaned])[np.array(self._codes)])
+
+
+def _chance_column(name: str) -> str:
+    return fold(f"p_{name}")
 
 
 def _in_order(names: Sequence[str]) -> list[str]:
@@ -76,16 +100,27 @@ def read_predictions(
     by: Sequence[str] = (),
     classes: Sequence[str] = (),
     class_map: Path | None = None,
+    ordered: bool = False,
 ) -> Predictions:
-    """`label` names the column of true classes. `classes` are the model's, in order, if the file does not tell."""
+    """`label` names the column of true classes. `classes` are the model's, if the file does not tell."""
+    if ordered and not classes:
+        raise InputError("--ordered needs --classes, from lowest to highest.")
     truth_column = fold(label or TRUTH.partition("|")[0])
     table = Table(path, [truth_column if label else TRUTH, PREDICTED])
     for name in by:
         if fold(name) not in table.columns:
             raise unknown(f"column in {path} called", name, filter(None, table.columns))
-    wanted = {truth_column, "predicted", *map(fold, by), *({"identity"} & {*table.columns})}
-    values = {name: _Values() for name in wanted}
+    person_column = next(iter(identity_columns(name for name in table.columns if name != truth_column)), None)
     chance_columns = [name for name in table.columns if name.startswith("p_")]
+    named_classes = {*chance_columns, *map(_chance_column, classes)}
+    is_ours = table.columns[: len(OUR_COLUMNS)] == OUR_COLUMNS and bool(chance_columns)
+    values = {name: _Values(lambda _: is_ours) for name in (*map(fold, by), person_column) if name}
+    for name in (truth_column, "predicted"):
+        values[name] = _Values(lambda cell: bool(cell) and _chance_column(cell) in named_classes)
+    # A file may recur, for another of its faces. An index, or another prediction, does not make it another.
+    telling = [name for name in table.columns if name in KEYS or _TELLS_FACES_APART.fullmatch(name)]
+    telling = [name for name in telling if name not in chance_columns]
+    telling += [truth_column, *filter(None, [person_column])]
     keys, chances, earlier = {name: list[str]() for name in KEYS if name in table.columns}, array("f"), set()
     for row in table:
         for name, column in values.items():
@@ -93,12 +128,12 @@ def read_predictions(
         for name, names in keys.items():
             names.append(row[name])
         chances.extend(_chances(table, row, chance_columns))
-        if called := next(filter(None, map(row.get, keys)), None):  # A file may recur, for another of its faces.
-            if (mark := row.get("key") or hash(tuple(row.values()))) in earlier:
+        if called := next(filter(None, map(row.get, keys)), None):
+            if (mark := row.get("key") or hash(tuple(map(row.get, telling)))) in earlier:
                 raise table.error(f"{called!r} is there twice. Remove one, or tell two faces apart by a `key` column")
             earlier.add(mark)
 
-    columns = {name: column.column(dates=name != "identity") for name, column in values.items()}
+    columns = {name: column.column(dates=name != person_column) for name, column in values.items()}
     true, said = columns[truth_column], columns["predicted"]
     names = _model_classes(path, true.names, said.names, chance_columns, classes, mapped=bool(class_map))
     truth = np.append(match_classes(dict.fromkeys(true.names, 1), names, class_map), UNMAPPED)[true.codes]
@@ -113,10 +148,10 @@ def read_predictions(
     }
     if not keep.any():
         raise InputError(f"No row of {path} has both a true and a predicted class that can be scored.")
-    identities = columns["identity"].codes if "identity" in columns else np.full(len(keep), -1)
+    identities = columns[person_column].codes if person_column else np.full(len(keep), -1)
     outcomes = Outcomes(
         names,
-        ages.places(names, ordinal=bool(classes)),
+        ages.places(names, ordinal=ordered),
         truth[keep],
         predicted[keep],
         np.where(identities >= 0, identities, -1 - np.arange(len(keep)))[keep],
@@ -148,7 +183,7 @@ def _oddities(outcomes: Outcomes) -> Iterator[str]:
     if not outcomes.places and len(others := [name for name in outcomes.classes if not ages.span(name)]) < len(
         outcomes.classes
     ):
-        yield f"There is no one-off accuracy, since {others[0]} is not a range of ages. Give the order with --classes."
+        yield f"There is no one-off accuracy, since {others[0]} is not a range of ages. Give --classes and --ordered."
 
 
 def _chances(table: Table, row: dict[str, str], columns: Sequence[str]) -> list[float]:
@@ -178,7 +213,8 @@ def _model_classes(
     if len(set(map(fold, given))) < len(given):
         raise InputError("--classes names a class twice.")
     spelling = {fold(name): name for name in (*said, *true)}
-    listed = list(given) or [spelling.get(name[2:], name[2:]) for name in chance_columns]
+    of_column = {_chance_column(name): name for name in (*said, *true)}
+    listed = list(given) or [of_column.get(name, name[2:]) for name in chance_columns]
     if listed and not (strangers := [name for name in said if fold(name) not in map(fold, listed)]):
         return listed
     if given:
@@ -204,7 +240,7 @@ def _probabilities(
     path: Path, table: NDArray[Any], columns: Sequence[str], classes: Sequence[str]
 ) -> NDArray[np.float32] | None:
     """None unless every class has a column and every scored row a value in it."""
-    wanted = [f"p_{fold(name)}" for name in classes]
+    wanted = list(map(_chance_column, classes))
     if not set(wanted) <= set(columns) or np.isnan(table := table[:, list(map(columns.index, wanted))]).any():
         return None
     if (off := (table < 0).any(axis=1) | (np.abs(table.sum(axis=1) - 1) > SUM_WITHIN)).any():

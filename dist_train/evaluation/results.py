@@ -8,19 +8,19 @@ from dist_train.evaluation.audit import group_codes
 from dist_train.evaluation.metrics import assess
 from dist_train.evaluation.predictions import read_predictions
 from dist_train.evaluation.settings import PredictionsSettings
-from shards import files
+from shards import files, owned
 from shards.errors import InputError
-from shards.tables import write_csv
+from shards.owned import Theirs
+from shards.tables import fill_csv
 
-METRICS, PREDICTIONS = "metrics.json", "predictions.csv"
-COLUMNS, OUR_KEYS = ("key", "source", "label", "predicted"), ("per_class", "error_mean", "not_scored")
+METRICS, PREDICTIONS, SCORES = "metrics.json", "predictions.csv", "scores.html"
 NOT_SCORED = {
     "rejected": "rejected by the builder",
     "unlabelled": "without this label",
     "unmapped": "left out by the class map",
     "between_ranges": "with an age that is in none of the model's ranges",
     "unpredicted": "without a prediction",
-    "seen": "that the model trained or validated on",
+    "seen": "that the model trained or validated on, or copies of those",
 }
 
 
@@ -28,27 +28,34 @@ def listed(not_scored: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {NOT_SCORED[kind]}" for kind, count in not_scored.items() if count)
 
 
-def check_folder(out: Path, keep: Path | None = None) -> None:
-    """Refuse to write over files that are not an earlier evaluation's. `keep` is the file being scored."""
-    if (out / METRICS).exists() and not all(f'"{key}"'.encode() in (out / METRICS).read_bytes() for key in OUR_KEYS):
-        raise InputError(f"{out / METRICS} was not written by facetrain. Choose another --out.")
-    if (theirs := out / PREDICTIONS).exists() and not (keep and theirs.samefile(keep)):
-        with theirs.open("rb") as file:
-            if keep or not file.readline(1 << 20).startswith(f"{','.join(COLUMNS)},p_".encode()):
-                raise InputError(f"{theirs} holds other predictions. Choose another --out.")
+def check_folder(out: Path, scored: Path | None = None) -> None:
+    """Refuse to write over files that are not an earlier evaluation's. `scored` is a given file of predictions."""
+    owned.require_free(out / METRICS, out / SCORES)
+    if not scored:
+        owned.require_free(out / PREDICTIONS)
+    elif (out / PREDICTIONS).exists() and not (out / PREDICTIONS).samefile(scored):
+        raise InputError(f"{out / PREDICTIONS} holds other predictions. Choose another --out.")
 
 
-def write(out: Path, scores: Mapping[str, Any], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    (out / METRICS).unlink(missing_ok=True)  # It comes last, so that it never stands beside other predictions.
-    write_csv(out / PREDICTIONS, header, rows)
-    files.write_json(out / METRICS, scores)
+def write(
+    out: Path, scores: Mapping[str, Any], header: Sequence[str], rows: Iterable[Sequence[object]], theirs: Theirs
+) -> None:
+    clear(out)
+    with owned.writing(out / PREDICTIONS, theirs) as temporary:
+        fill_csv(temporary, header, rows)
+    owned.write_text(out / METRICS, files.as_json(scores), theirs)  # Last, so it never stands beside other predictions.
+
+
+def clear(out: Path) -> None:
+    for name in (METRICS, SCORES, PREDICTIONS):
+        owned.remove(out / name)
 
 
 def score_file(settings: PredictionsSettings) -> dict[str, Any]:
     path, out = Path(settings.predictions), Path(settings.out)
     class_map = Path(settings.class_map) if settings.class_map else None
-    read = read_predictions(path, settings.label, settings.by, settings.classes, class_map)
-    check_folder(out, keep=path)
+    read = read_predictions(path, settings.label, settings.by, settings.classes, class_map, settings.ordered)
+    check_folder(out, scored=path)
     if read.outcomes.groups:
         group_codes(read.outcomes.groups)
     left_out = listed(read.not_scored)
@@ -58,5 +65,5 @@ def score_file(settings: PredictionsSettings) -> dict[str, Any]:
     account = {"label": settings.label or "label", "split": path.name, "not_scored": read.not_scored, "notes": notes}
     scores = {**assess(read.outcomes), **account}
     out.mkdir(parents=True, exist_ok=True)
-    files.write_json(out / METRICS, scores)
+    owned.write_text(out / METRICS, files.as_json(scores))
     return scores

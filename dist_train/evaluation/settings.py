@@ -17,7 +17,7 @@ class EvaluateSettings(DataSettings, _Scoring):
     split: str | None = Field(None, description="the split to score (default: test, else val)")
     include_seen: bool = Field(False, description="also score images that the model trained or validated on")
     face_ratio: float | None = Field(
-        None, gt=0, le=2, description="how much of a crop the face spans, for a model or data that does not record it"
+        None, gt=0, le=2, description="how much of a crop the face spans, for a model or data where that is unknown"
     )
     batch_size: int | None = Field(
         None, ge=1, le=1 << 17, description="images in a batch, on each rank (default: 64, and more on a GPU)"
@@ -26,4 +26,5 @@ class EvaluateSettings(DataSettings, _Scoring):
 
 class PredictionsSettings(_Scoring):
     predictions: str = Field(description="score this CSV file, with `label` and `predicted` columns, and run no model")
-    classes: list[str] = Field([], description="with --predictions: all the classes, from lowest to highest")
+    classes: list[str] = Field([], description="with --predictions: all the classes")
+    ordered: bool = Field(False, description="--classes run from lowest to highest, so near misses are scored too")

@@ -13,7 +13,16 @@ TITLES = {
     "one_off_accuracy": "one-off accuracy",
     "signed_error": "signed error",
 }
-MAX_ROWS = 60  # On the terminal.
+GAPS = {
+    "worst_class_gap": "Worst gap within a class",
+    "worst_standardised_gap": "Worst gap at one class mix",
+    "worst_gap": "Worst gap over all classes, which also depends on each group's mix of them",
+}
+LEARNED_NOTHING = (
+    "The model may have learned nothing beyond the class shares: "
+    "its balanced accuracy is not clearly better than guessing."
+)
+MAX_ROWS, MAX_CELLS = 60, 24  # On the terminal.
 
 
 def value(scores: Scores, key: str) -> str:
@@ -53,28 +62,67 @@ def method(scores: Scores) -> list[str]:
     return ["Ranges are 95% intervals, which take each image to show a different person."]
 
 
+def findings(scores: Scores) -> Iterator[str]:
+    """What a reader must not miss. It stands before any table."""
+    if worst := scores.get("worst_group"):
+        yield f"Worst group: {_cell(worst)}."
+        if (surest := scores["surest_worst_group"]) != worst:
+            yield f"Worst group with enough images to be surer of: {_cell(surest)}."
+    if scores.get("beats_guessing") is False:
+        yield LEARNED_NOTHING
+    if whole := scores.get("with_seen"):
+        yield f"On the whole split, seen images included, as papers report it: {_summary(whole)}."
+    if strangers := scores.get("without_seen_identities"):
+        yield f"On people whom the model has not seen: {_summary(strangers)}."
+
+
+def _cell(cell: Scores) -> str:
+    accuracy = value({"accuracy": cell["accuracy"], "accuracy_interval": cell["interval"]}, "accuracy")
+    return f"class {cell['class']} where {cell['by']} is {cell['group']}, accuracy {accuracy} on {cell['n']:,} images"
+
+
+def _summary(scores: Scores) -> str:
+    parts = (f"{title} {value(scores, key)}" for key, title in TITLES.items() if scores.get(key) is not None)
+    return f"{scores['n']:,} images, {', '.join(parts)}"
+
+
+def cells(breakdown: Scores) -> dict[str, Scores]:
+    """Each class within each group, the worst first."""
+    found = {
+        f"{name} × {group}": cell
+        for group, about in breakdown["groups"].items()
+        for name, cell in about.get("per_class", {}).items()
+    }
+    return dict(sorted(found.items(), key=lambda item: (item[1]["accuracy"], -item[1]["n"])))
+
+
 def gaps(breakdown: Scores) -> Iterator[str]:
-    for key, title in (("worst_gap", "Worst gap"), ("worst_standardised_gap", "Worst gap at one class mix")):
-        if gap := breakdown[key]:
+    for key, title in GAPS.items():
+        if gap := breakdown.get(key):
             points, low, high = (100 * each for each in (gap["gap"], *gap["interval"]))
-            yield f"{title}: {points:.1f} points ({low:.1f} to {high:.1f}), {gap['worst']} below {gap['best']}."
+            within = f" in the class {gap['class']}" if "class" in gap else ""
+            sizes = f"{points:.1f} points ({low:.1f} to {high:.1f}), {gap['worst']} below {gap['best']}{within}"
+            yield f"{title}: {sizes}." if low else f"{title}: none is shown. Chance could explain {sizes}."
     if left_out := breakdown["classes_left_out"]:
-        yield f"That mix leaves out {', '.join(left_out[:8])}, which some groups lack."
+        yield f"The one mix leaves out {', '.join(left_out[:8])}, which some groups lack."
     lacking = sum(group["standardised_accuracy"] is None for group in breakdown["groups"].values())
     if lacking and breakdown["worst_standardised_gap"]:
-        yield f"It is not known for {lacking:,} of the groups, which lack a class."
+        yield f"The accuracy at that mix is not known for {lacking:,} of the groups, which lack a class."
     if breakdown["unknown"]:
         yield f"{breakdown['unknown']:,} images are in none of these groups, for lack of a label."
 
 
-def _shown(title: str, members: Mapping[str, Scores]) -> str:
+def _shown(title: str, members: Mapping[str, Scores], most: int = MAX_ROWS) -> str:
     rows = [[f"  {name}", *rest] for name, *rest in table(title, members)]
-    more = f"\n  and {len(rows) - 1 - MAX_ROWS:,} more, in metrics.json" * (len(rows) - 1 > MAX_ROWS)
-    return aligned(rows[: MAX_ROWS + 1]) + more
+    more = f"\n  and {len(rows) - 1 - most:,} more, in metrics.json" * (len(rows) - 1 > most)
+    return aligned(rows[: most + 1]) + more
 
 
 def as_text(scores: Scores, *, groups: bool = True) -> str:
-    lines = [headline(scores), _shown("class", scores["per_class"])]
+    lines = [headline(scores), *findings(scores), _shown("class", scores["per_class"])]
     for title, breakdown in scores.get("by", {}).items() if groups else ():
-        lines += ["", _shown(title, breakdown["groups"]), *gaps(breakdown)]
-    return "\n".join([*lines, *[""] * (len(lines) > 2), *method(scores), *scores["notes"]])
+        lines += ["", _shown(f"class × {title}", cells(breakdown), MAX_CELLS)]
+        lines += [_shown(title, breakdown["groups"]), *gaps(breakdown)]
+    if groups and scores.get("by"):
+        lines.append("")
+    return "\n".join([*lines, *method(scores), *scores["notes"]])

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 
-from dist_train.config import TEMPLATES, read_mapping, setting_name, settings_in
+from dist_train.config import TEMPLATES, own_copy, read_mapping, setting_name, settings_in
 from shards.errors import InputError, unknown
 from shards.options import Options
 
@@ -89,7 +89,8 @@ def built_in() -> dict[str, Path]:
 
 
 def read_definition(name: str) -> tuple[Definition, Path]:
-    path = built_in().get(name.lower(), Path(name))
+    ours = built_in().get(name.lower())
+    path = (own_copy(ours) or ours) if ours else Path(name)
     if not path.is_file():
         raise unknown("experiment or file", name, built_in())
     content = settings_in(read_mapping(path))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dist_train import config
-from dist_train.data.framing import zoom_for
+from dist_train.data.framing import framing_of, zoom_for
 from dist_train.data.index import FaceIndex
 from dist_train.data.reader import open_data
 from dist_train.data.remote import is_url
@@ -18,10 +18,10 @@ from dist_train.data.splits import Splits
 from dist_train.evaluation.matching import label_for, match_classes, match_framing
 from dist_train.experiments.definition import ExperimentSettings, Study, read_definition
 from dist_train.experiments.folder import PLAN, Dataset, Folder, Plan, PlannedRun, Row
-from dist_train.models import backbones, tensors
+from dist_train.models import backbones
 from dist_train.training import origin
 from dist_train.training.run import Run
-from shards import files
+from shards import files, owned
 from shards.errors import InputError, unknown, without_folders, without_secrets
 from shards.format import ShardSet
 
@@ -110,6 +110,12 @@ def _locations(given: list[str], studies: Mapping[str, Study]) -> dict[str, str]
     }
 
 
+def _with_edits(flags: dict[str, Any]) -> dict[str, Any]:
+    """Edits to copies of our recipes become flags, since a job may start in a folder that lacks those copies."""
+    settings = config.resolve(flags | {"out": ""})
+    return {name: getattr(settings, name) for name in sorted(config.choices(flags | {"out": ""}).edited)} | flags
+
+
 def _label(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
@@ -125,11 +131,10 @@ class _Planner:
     ) -> None:
         self._locations, self._home, self._flags = locations, home, flags
         self._typed = {*flags, *typed_axes}
-        self.sets: dict[str, ShardSet] = {
-            name: open_data(place, flags.get("cache")).data for name, place in locations.items()
-        }
+        self._opened = {name: open_data(place, flags.get("cache")) for name, place in locations.items()}
+        self.sets = {name: opened.data for name, opened in self._opened.items()}
         self.tasks: dict[str, PlannedRun] = {}
-        self._checksum = cache(tensors.checksum)
+        self._checksum = cache(owned.checksum)
         self._folder = folder
         self._earlier = folder.plan().tasks if (folder.path / PLAN).is_file() else {}
 
@@ -174,21 +179,22 @@ class _Planner:
 
     def _add(self, flags: dict[str, Any], axes: Set[str], score_on: list[str]) -> str:
         """Returns the run's name. Studies that ask for the same run share it."""
-        data = self.sets[flags["data"]]
+        opened = self._opened[flags["data"]]
+        data = opened.data
         flags = flags | {"data": self._locations[flags["data"]]}
         for key, names in {"recipe": config.recipes(), "weights": ["none"], "feature_cache": [], "cache": []}.items():
             if isinstance(value := flags.get(key), str) and value.lower() not in names:  # Jobs may start anywhere.
                 flags[key] = os.path.abspath(Path("." if key in self._typed else self._home, value))
+        flags = _with_edits(flags)
         settings = config.resolve(flags | {"out": ""})
         backbones.architecture(settings.backbone)
         index = FaceIndex(data, settings.label)
         if not Splits(index, **settings.model_dump(include=config.CARVING)).test_split:
             raise InputError(f"{data.name} has no test split, so there would be nothing to tabulate. Set `test_split`.")
-        framing = data.manifest.framing.reframed(settings.face_ratio)
-        for other in map(self.sets.__getitem__, score_on):
-            theirs = other.label(label_for(index.label, index.classes, other))[1]
+        for other in map(self._opened.__getitem__, score_on):
+            theirs = other.data.label(label_for(index.label, index.classes, other.data))[1]
             match_classes(dict.fromkeys(theirs.classes, 1), index.classes, None)
-            match_framing(framing, data.fingerprint, other, None)
+            match_framing(framing_of(opened).reframed(settings.face_ratio), data.fingerprint, other, None)
 
         # An axis always makes another run, even one such as `loader` that a resumed run may change.
         free = config.FREE_ON_RESUME - config.LENGTH - (axes - {"data", "recipe"})

@@ -27,6 +27,7 @@ from dist_train.training.train import train
 from shards import files, locks
 from shards.errors import Failure, InputError
 from shards.info import aligned
+from shards.owned import Theirs
 from shards.progress import log
 from shards.weights import NotFetched
 from shards.workers import CORES, cores
@@ -86,7 +87,8 @@ def run_task(folder: Folder, name: str, ranks: Ranks) -> None:
                 how: dict[str, Any] = settings.model_dump(include=set(config.DataSettings.model_fields)) | {
                     "data": location
                 }
-                evaluate(folder.run(name), EvaluateSettings(out=str(folder.scores_folder(name, other)), **how), ranks)
+                scoring = EvaluateSettings(out=str(folder.scores_folder(name, other)), **how)
+                evaluate(folder.run(name), scoring, ranks, theirs=Theirs.SET_ASIDE)
     except Exception as error:
         if str(error):  # With several ranks it may be empty, and only in the log.
             files.write_text(note, str(error) if isinstance(error, Failure) else repr(error))
@@ -106,8 +108,11 @@ def _run_here(folder: Folder, names: list[str], parallel: int | None) -> None:
         slot = slots.get()
         log.info(f"[{number}/{len(names)}] {name}")
         with (folder.path / "logs" / f"{name}.log").open("ab") as output:
-            command = [sys.executable, "-m", "dist_train", "experiment-run", str(folder.path), name]
-            status = subprocess.run(command, env=os.environ | slot, stdout=output, stderr=output).returncode
+            command = [sys.executable, "-m", "dist_train", "experiment-run", str(folder.path), name, "--attached"]
+            # The run ends when this pipe closes, which it does however this process ends.
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
+            with subprocess.Popen(command, env=os.environ | slot, **pipes) as process:
+                status = process.wait()
         slots.put(slot)
         if status:
             log.warning(f"{name} failed: {folder.why_unfinished(name)}")

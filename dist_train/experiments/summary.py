@@ -1,5 +1,6 @@
 """An experiment's tables, figures and report, from whichever of its runs have finished."""
 
+from pathlib import Path
 from typing import Any
 
 from dist_train.experiments.folder import Folder, Plan
@@ -8,10 +9,11 @@ from dist_train.experiments.timing import batch_times
 from dist_train.reporting import figures, tables
 from dist_train.reporting.report import REPORT, write_page
 from dist_train.training.run import CONFIG, Run
-from shards import files
+from shards import owned
 from shards.errors import without_folders
 from shards.info import aligned
-from shards.tables import write_csv
+from shards.owned import Theirs
+from shards.tables import fill_csv
 
 LEGEND = "Ranges are 95% intervals over the test identities, for one training run."
 
@@ -37,7 +39,7 @@ def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
         print(study["title"], aligned(study["rows"]), "", sep="\n")
     for title, lines in {"Departures": plan.departures, "Unfinished": list(map(": ".join, failures.items()))}.items():
         parts += [f"## {title}", "\n".join(f"- {text(line)}" for line in lines)] * bool(lines)
-    files.write_text(folder.path / "results.md", "\n\n".join(filter(None, parts)) + "\n")
+    _write(folder.path / "results.md", "\n\n".join(filter(None, parts)))
 
     runs = {}
     for key, rows in plan.rows.items():
@@ -53,10 +55,21 @@ def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
                 )
     content = plan.model_dump(include={"title", "datasets", "departures"})
     write_page(
-        folder.path / REPORT, "experiment", legend=LEGEND, studies=studies, runs=runs, failures=failures, **content
+        folder.path / REPORT,
+        "experiment",
+        Theirs.SET_ASIDE,
+        legend=LEGEND,
+        studies=studies,
+        runs=runs,
+        failures=failures,
+        **content,
     )
     print(f"See {folder.path / REPORT}, and tables/ and figures/ beside it.")
     return failures
+
+
+def _write(path: Path, text: str) -> None:
+    owned.write_text(path, text + "\n", Theirs.SET_ASIDE)
 
 
 def _study(folder: Folder, plan: Plan, key: str, timings: dict[str, float], device: str) -> dict[str, Any]:
@@ -65,9 +78,10 @@ def _study(folder: Folder, plan: Plan, key: str, timings: dict[str, float], devi
     scores = [folder.scores(row.run, row.scored_on) for row in rows]
     table = Table(study, rows, scores, timings)
     shown, (header, *numbers) = table.text(), table.numbers()
-    files.write_text(folder.path / "tables" / f"{key}.md", tables.markdown(shown) + "\n")
-    files.write_text(folder.path / "tables" / f"{key}.tex", tables.latex(shown, len(table.axes)) + "\n")
-    write_csv(folder.path / "tables" / f"{key}.csv", header, numbers)
+    _write(folder.path / "tables" / f"{key}.md", tables.markdown(shown))
+    _write(folder.path / "tables" / f"{key}.tex", tables.latex(shown, len(table.axes)))
+    with owned.writing(folder.path / "tables" / f"{key}.csv", Theirs.SET_ASIDE) as temporary:
+        fill_csv(temporary, header, numbers)
     labels, panels = table.panels()
     figure = (
         figures.estimates(
@@ -77,9 +91,11 @@ def _study(folder: Folder, plan: Plan, key: str, timings: dict[str, float], devi
         else None
     )
     for kind in ("pdf", "png"):
-        (path := folder.path / "figures" / f"{key}.{kind}").unlink(missing_ok=True)
+        path = folder.path / "figures" / f"{key}.{kind}"
+        owned.remove(path)
         if figure:
-            figure.savefig(path, dpi=200)
+            with owned.writing(path) as temporary:
+                figure.savefig(temporary, format=kind, dpi=200)
     left_out = sum(sum(found["not_scored"].values()) for found in scores if found)
     notes = {
         study.note: True,

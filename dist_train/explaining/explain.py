@@ -12,11 +12,12 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from dist_train.data.copies import Copies
 from dist_train.data.feed import Feed
 from dist_train.data.randomness import hashes
 from dist_train.data.reader import Opened
-from dist_train.evaluation.evaluate import Selection, select
 from dist_train.evaluation.outcomes import partition
+from dist_train.evaluation.selection import Selection, select
 from dist_train.evaluation.settings import EvaluateSettings
 from dist_train.explaining import pictures
 from dist_train.explaining.maps import activation_maps, stretched
@@ -26,8 +27,9 @@ from dist_train.explaining.sheets import ARRAYS, AVERAGES, CAPTIONS, CONTENTS, M
 from dist_train.models import backbones, tensors
 from dist_train.models.store import WEIGHTS, StoredModel
 from dist_train.prediction.predictor import Predictor
-from shards import files
+from shards import files, owned
 from shards.errors import InputError
+from shards.owned import Theirs
 from shards.progress import Progress, log
 from shards.workers import cores_of_rank
 
@@ -107,12 +109,9 @@ class Explainer:
             ]
         self.sheets[AVERAGES] = pictures.sheet([f"{self.classes[code]} ({counts[code]:,})" for code in members], rows)
         self.contents["notes"].insert(
-            0,
-            "The averages are of {split}, in the data with the fingerprint {data_fingerprint}.".format(
-                **chosen.account
-            ),
+            0, f"The averages are of {chosen.split}, in the data with the fingerprint {opened.data.fingerprint}."
         )
-        self.contents |= {"split": chosen.account["split"], "averaged": counts}
+        self.contents |= {"split": chosen.split, "averaged": counts}
 
     def examples(self, chosen: Selection, opened: Opened, count: int) -> Iterator[Single]:
         places = np.sort(np.concatenate(list(_spread(chosen, count).values())))
@@ -148,7 +147,7 @@ class Explainer:
             rows[caption] = list(map(pictures.picture, images))
         self.sheets[MAXIMISATION] = pictures.sheet(self.classes, rows)
 
-    def write(self, out: Path) -> None:
+    def write(self, out: Path, theirs: Theirs) -> None:
         """What an earlier call drew of the same model stays, unless it has been drawn again."""
         earlier = read_contents(out)
         if not earlier or earlier["model"] != self.contents["model"] or not earlier["sheets"]:
@@ -164,13 +163,16 @@ class Explainer:
             else {}
         )
         out.mkdir(parents=True, exist_ok=True)
-        files.write_json(out / CONTENTS, earlier | self.contents | {"sheets": []})
+        contents = earlier | self.contents
+        owned.write_text(out / CONTENTS, files.as_json(contents | {"sheets": []}), theirs)
         for name in CAPTIONS.keys() - kept:
-            (out / name).unlink(missing_ok=True)
+            owned.remove(out / name)
         for name, sheet in self.sheets.items():
-            sheet.save(out / name)
-        tensors.save(arrays | self.arrays, out / ARRAYS)
-        files.write_json(out / CONTENTS, earlier | self.contents | {"sheets": [*kept, *self.sheets]})
+            with owned.writing(out / name, theirs) as temporary:
+                sheet.save(temporary, "PNG")
+        with owned.writing(out / ARRAYS, theirs) as temporary:
+            tensors.save(arrays | self.arrays, temporary)
+        owned.write_text(out / CONTENTS, files.as_json(contents | {"sheets": [*kept, *self.sheets]}), theirs)
 
 
 def _spread(chosen: Selection, count: int | None) -> dict[int, np.ndarray]:
@@ -188,17 +190,20 @@ def _spread(chosen: Selection, count: int | None) -> dict[int, np.ndarray]:
 
 def explain(
     stored: StoredModel,
-    opened: Opened | None,
+    copies: Copies | None,
     settings: ExplainSettings,
     out: Path,
     device: torch.device,
+    theirs: Theirs,
     pretrained: Path | None = None,
 ) -> None:
-    if not (out / CONTENTS).is_file():
-        files.require_empty(out, "explanation", but=[])
+    """`copies` are those of the shard set to explain the model on, if there is one."""
+    if theirs is Theirs.REFUSE:
+        owned.require_free(*(out / name for name in (CONTENTS, ARRAYS, *CAPTIONS)))
     explainer, singles = Explainer(stored, device, pretrained), []
-    if opened:
-        chosen = select(stored, opened.data, EvaluateSettings(data="", out="", split=settings.split, include_seen=True))
+    if copies:
+        opened = copies.opened
+        chosen = select(stored.about, copies, EvaluateSettings(data="", out="", split=settings.split))
         singles = (
             list(islice(explainer.examples(chosen, opened, settings.examples), MAX_SINGLES + 1))
             if settings.examples
@@ -207,10 +212,10 @@ def explain(
     singles += islice(explainer.photos(settings.images), MAX_SINGLES + 1) if settings.images else []
     if len(singles) > MAX_SINGLES:
         raise InputError(f"Maps are drawn for up to {MAX_SINGLES:,} single faces. Give fewer --images or --examples.")
-    if opened:
+    if copies:
         explainer.averages(chosen, opened, settings.per_class)
     if singles:
         explainer.singles(singles)
     if settings.steps:
         explainer.maximisation(settings.steps)
-    explainer.write(out)
+    explainer.write(out, theirs)

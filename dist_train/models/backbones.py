@@ -14,6 +14,7 @@ from torch import nn
 
 from dist_train.models.classifier import Classifier
 from dist_train.models.dense import DenseWherePossible
+from dist_train.models.families import BATCH_NORMALISED, UNNORMALISED, Family, family_of
 from dist_train.models.head import NewHead
 from dist_train.models.published import PUBLISHED
 from dist_train.models.tensors import Tensors
@@ -28,8 +29,7 @@ BACKBONES = {
     "mobilenet_v2": "mobilenetv2_100.ra_in1k",
     "googlenet": "googlenet",
 }
-# With no normalisation layers, Adam's first full-size steps kill the units, and the network learns only the prior.
-WARMUP_STEPS = {"vgg16": 200, "vggface": 200}
+VGGS = ("vgg16", "vggface")
 
 
 def architecture(backbone: str) -> str:
@@ -40,6 +40,12 @@ def architecture(backbone: str) -> str:
     if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained(name)):
         raise unknown("backbone", backbone, [*BACKBONES, "timm/NAME for any model of timm"])
     return name
+
+
+def family(backbone: str, image_size: int) -> Family:
+    if backbone in BACKBONES:
+        return UNNORMALISED if backbone in VGGS else BATCH_NORMALISED
+    return family_of(_network(architecture(backbone), image_size, num_classes=0))
 
 
 def terms(name: str) -> str:

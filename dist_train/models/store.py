@@ -1,22 +1,28 @@
 """A trained model on disk: `model.safetensors`, and `model.json`, which says how to feed it. See docs/formats.md."""
 
 import shutil
-from dataclasses import dataclass
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from pydantic import BaseModel
 from safetensors.torch import load_file
 
+from dist_train.config import NO_SPLIT
 from dist_train.models import backbones, tensors
 from dist_train.models.classifier import Classifier
-from shards import files
+from shards import files, owned
 from shards.errors import InputError
 from shards.format import Framing
+from shards.owned import Theirs
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL, WEIGHTS, ABOUT, SEEN = "model", "model.safetensors", "model.json", "seen.safetensors"
-CARD = "README.md"
+RUN_CONFIG = "config.yaml"  # Beside the folder, while that is in its run.
+CARD, NEXT_ABOUT = "README.md", ".model.next.json"
+TRIES = 3  # A live run may replace both files between our reading of one and of the other.
 INTENDED_USE = "This model is meant for research and for auditing, not for decisions about people."
 
 
@@ -37,6 +43,8 @@ class TrainingData(BaseModel):
     test_split: str | None
     val_fraction: float
     test_fraction: float
+    val_split: str = NO_SPLIT
+    split_version: int = 1
     counts: dict[str, int] = {}  # Training images of each class.
 
 
@@ -55,19 +63,70 @@ class About(BaseModel):
     checksums: dict[str, str] = {}
 
 
-def save_model(folder: Path, about: About, weights: Path, seen: Path, card: str) -> None:
-    with files.atomic_folder(folder) as new:
-        for name, source in {WEIGHTS: weights, SEEN: seen}.items():
-            shutil.copyfile(source, new / name)
-        (new / CARD).write_text(card, "utf-8")
-        checksums = {name: tensors.checksum(new / name) for name in (WEIGHTS, SEEN)}
-        files.write_sealed(new / ABOUT, about.model_copy(update={"checksums": checksums}).model_dump())
+def save_model(folder: Path, about: About, weights: Path, card: str) -> None:
+    """In place, so that whatever else is in the folder stays. `about` must have the checksum of the run's record.
+
+    At every moment the weights have a description that fits them: model.json, or the one that is about to replace it.
+    """
+    about = about.model_copy(update={"checksums": about.checksums | {WEIGHTS: owned.checksum(weights)}})
+    if not folder.exists():
+        with files.atomic_folder(folder) as new:
+            shutil.copyfile(weights, new / WEIGHTS)
+            files.write_sealed(new / ABOUT, about.model_dump())
+            files.write_text(new / CARD, card)
+            owned.note(folder / CARD, owned.checksum(new / CARD))
+        return
+    for earlier in _descriptions(folder):  # They vouch for their weights.
+        owned.note(folder / WEIGHTS, earlier.checksums[WEIGHTS])
+    if (folder / NEXT_ABOUT).exists() and _fitting(folder, [NEXT_ABOUT]):  # A kill came between the two renames below.
+        (folder / NEXT_ABOUT).replace(folder / ABOUT)
+    if (folder / ABOUT).exists() and not _descriptions(folder, [ABOUT]):
+        owned.set_aside(folder / ABOUT)
+    files.write_sealed(folder / NEXT_ABOUT, about.model_dump())
+    with owned.writing(folder / WEIGHTS, Theirs.SET_ASIDE) as temporary:
+        shutil.copyfile(weights, temporary)
+    (folder / NEXT_ABOUT).replace(folder / ABOUT)
+    write_card(folder, card)
 
 
-@dataclass
+def write_card(folder: Path, card: str) -> None:
+    owned.write_text(folder / CARD, card, Theirs.KEEP_EDITS)
+
+
+def move_record_out(folder: Path) -> None:
+    """Versions 1 and 2 kept the record of seen images in the folder that people publish."""
+    if (folder / SEEN).is_file() and not (folder.parent / SEEN).exists():
+        (folder / SEEN).rename(folder.parent / SEEN)
+
+
+def _descriptions(folder: Path, names: Sequence[str] = (NEXT_ABOUT, ABOUT)) -> list[About]:
+    found = []
+    for name in names:
+        with suppress(FileNotFoundError, files.Damaged):
+            found.append(About.model_validate(files.read_sealed(folder / name, FORMAT_VERSION)))
+    return found
+
+
+def _fitting(folder: Path, names: Sequence[str] = (NEXT_ABOUT, ABOUT)) -> "StoredModel | None":
+    try:
+        weights = (folder / WEIGHTS).open("rb")
+    except FileNotFoundError:
+        return None
+    descriptions = _descriptions(folder, names)
+    digest = owned.checksum_of(weights)
+    about = next((each for each in descriptions if each.checksums[WEIGHTS] == digest), None)
+    if not about:
+        weights.close()
+        return None
+    return StoredModel(folder, about, weights)
+
+
 class StoredModel:
-    folder: Path
-    about: About
+    """A model folder as it was when it was opened, even if its run has since put a better model there."""
+
+    def __init__(self, folder: Path, about: About, weights: BinaryIO) -> None:
+        self.folder, self.about, self._weights = folder, about, weights
+        weakref.finalize(self, weights.close)
 
     @classmethod
     def open(cls, path: Path) -> "StoredModel":
@@ -75,34 +134,30 @@ class StoredModel:
         folder = path if (path / ABOUT).is_file() else path / MODEL
         if not (folder / ABOUT).is_file():
             raise InputError(f"{path} holds no {MODEL}/{ABOUT}. Is it a run, and has it reached its first validation?")
-        return cls(folder, About.model_validate(files.read_sealed(folder / ABOUT, FORMAT_VERSION)))
+        for _ in range(TRIES):
+            if model := _fitting(folder):
+                return model
+        files.read_sealed(folder / ABOUT, FORMAT_VERSION)  # If that is the damaged one, this says so.
+        raise InputError(
+            f"{folder / WEIGHTS} is missing or damaged. Restore it, or run its training command again, which writes it "
+            "anew from the best checkpoint."
+        )
 
     @classmethod
     def whole(cls, folder: Path) -> "StoredModel | None":
         """None if any of it is missing or damaged."""
-        try:
-            model = cls.open(folder)
-            for name in model.about.checksums:
-                model.checked(name)
-        except InputError:
-            return None
-        return model
+        return _fitting(folder, [ABOUT])
 
-    def checked(self, name: str) -> Path:
-        if not tensors.is_whole(self.folder / name, self.about.checksums[name]):
-            raise InputError(
-                f"{self.folder / name} is missing or damaged. Restore it, or delete {self.folder} and resume its run."
-            )
-        return self.folder / name
-
-    def read(self, name: str) -> tensors.Tensors:
-        return load_file(self.checked(name))
+    def seen_file(self) -> Path | None:
+        """The record of what it has seen, unless the folder has been parted from its run."""
+        places = (self.folder.resolve().parent / SEEN, self.folder / SEEN)
+        return next((path for path in places if tensors.is_whole(path, self.about.checksums[SEEN])), None)
 
     def classifier(self) -> Classifier:
         about, preprocessing = self.about, self.about.preprocessing
         size = preprocessing.crop_size or preprocessing.image_size
         network = backbones.create(about.architecture, len(about.classes), size, head=about.head).network
-        network.load_state_dict(self.read(WEIGHTS))
+        network.load_state_dict(load_file(f"/dev/fd/{self._weights.fileno()}"))
         model = Classifier(network, preprocessing.mean, preprocessing.std).eval()
         model.crop = preprocessing.crop_size
         return model

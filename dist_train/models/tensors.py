@@ -1,22 +1,16 @@
 """Safetensors files with a checksum, since the format itself notices only a wrong length."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-import xxhash
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
 from shards.errors import Failure
+from shards.owned import checksum
 
 Tensors = Mapping[str, torch.Tensor]
-
-
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def snapshot(tensors: Tensors) -> Tensors:

@@ -15,7 +15,7 @@ from torch import nn
 
 from dist_train.models.classifier import Classifier
 from dist_train.models.store import INTENDED_USE, StoredModel
-from shards import files
+from shards import owned
 from shards.errors import Failure, InputError
 from shards.synthetic import draw_face
 
@@ -35,6 +35,7 @@ def export(run: Path, out: Path) -> float:
     """Returns the largest difference between the two runtimes' probabilities."""
     if out.suffix.lower() != ".onnx":
         raise InputError(f"--out must name an .onnx file, not {out}.")
+    owned.require_free(out)
     stored = StoredModel.open(run)
     about, model = stored.about, _Probabilities(stored.classifier()).eval()
     size, random = about.preprocessing.image_size, np.random.default_rng(0)
@@ -65,7 +66,7 @@ def export(run: Path, out: Path) -> float:
         intended_use=INTENDED_USE,
     )
     out.parent.mkdir(parents=True, exist_ok=True)
-    with files.atomic(out) as temporary, torch.no_grad():
+    with owned.writing(out) as temporary, torch.no_grad():
         temporary.write_bytes(program.model_proto.SerializeToString())
         session = onnxruntime.InferenceSession(temporary, providers=["CPUExecutionProvider"])
         gaps = [session.run(None, {"images": some.numpy()})[0] - model(some).numpy() for some in images.split(4)]

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,17 +11,34 @@ from PIL import Image
 from shards.crop import Box
 from shards.datasets import FILE_COLUMN, box_in
 from shards.errors import InputError
-from shards.sources import ARCHIVE, MAX_FILE_BYTES, TOO_LARGE, clean_name, members
+from shards.face import read_bytes
+from shards.sources import ARCHIVE, MAX_FILE_BYTES, TOO_LARGE, DamagedArchive, clean_name, members, stamp_of
 from shards.tables import Table
 
 Source = str | os.PathLike[str] | bytes | Image.Image
+CUT_SHORT = "damaged archive"  # The status of an archive that cannot be listed to its end.
 
 
 class Input(NamedTuple):
+    """One photo, or one of its given faces."""
+
     name: str
-    content: str | bytes  # A path, or the file's bytes.
+    content: str | bytes | Callable[[], bytes]  # As a member's.
     fault: str | None = None
     box: Box | None = None
+    stamp: int = 0  # Changes with its file; 0 if there is no telling.
+
+    def loaded(self) -> "Input":
+        """With content that stays readable once later inputs have been listed."""
+        if self.fault or not callable(self.content):
+            return self
+        try:
+            return self._replace(content=self.content())
+        except DamagedArchive:
+            return self._replace(fault="damaged image: it cannot be read from its archive")
+
+    def read(self) -> bytes:
+        return self.content() if callable(self.content) else read_bytes(self.content)
 
 
 def inputs(sources: Iterable[Source], skip: Path | None = None) -> Iterator[Input]:
@@ -36,12 +53,21 @@ def inputs(sources: Iterable[Source], skip: Path | None = None) -> Iterator[Inpu
         if isinstance(source, bytes | Image.Image):
             yield Input(str(number), source if isinstance(source, bytes) else _encoded(source))
         elif (path := Path(source)).is_dir() or ARCHIVE.search(path.name):
-            for member in members([path], skip or Path(os.devnull)):
-                name = f"{_shown(path)}/{member.inner}"
-                if not skip or not (isinstance(member.content, str) and _is_ours(Path(member.content), skip)):
-                    yield Input(name, b"" if member.fault else member.portable(), member.fault)
+            yield from _members(path, skip)
         else:
-            yield Input(_shown(path), str(path), TOO_LARGE if path.stat().st_size > MAX_FILE_BYTES else None)
+            status = path.stat()
+            fault = TOO_LARGE if status.st_size > MAX_FILE_BYTES else None
+            yield Input(_shown(path), str(path), fault, stamp=stamp_of(status))
+
+
+def _members(path: Path, skip: Path | None) -> Iterator[Input]:
+    try:
+        for member in members([path], skip or Path(os.devnull)):
+            if not skip or not (isinstance(member.content, str) and _is_ours(Path(member.content), skip)):
+                stamp = member.stamp or (1 if member.fault else 0)
+                yield Input(f"{_shown(path)}/{member.inner}", member.content, member.fault, stamp=stamp)
+    except DamagedArchive as error:
+        yield Input(_shown(path), b"", f"{CUT_SHORT}: {error}")
 
 
 def _shown(path: Path) -> str:
@@ -71,5 +97,7 @@ def with_boxes(photos: Iterable[Input], path: Path) -> Iterator[Input]:
         name = next((end for start in range(len(parts)) if (end := "/".join(parts[start:])) in boxes), None)
         if name and owners.setdefault(name, photo.name) != photo.name:
             raise InputError(f"In {path}, {name} could be {owners[name]} or {photo.name}. Add its folder to that row.")
+        if name and len(boxes[name]) > 1:  # A stream gives each member only once.
+            photo = photo.loaded()
         yield from (photo._replace(box=box) for box in boxes[name]) if name else [photo]
     yield from (Input(name, b"", f"missing file: it has a box in {path.name}") for name in boxes if name not in owners)

@@ -1,37 +1,35 @@
-"""`facetrain predict` and `load_model`: from photos to probabilities, by the path that the training images took."""
+"""`load_model`: from photos to probabilities, by the path that the training images took."""
 
-import csv
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import yaml
 
-from dist_train.data import framing, pixels
+from dist_train.data import pixels
 from dist_train.data.augment import AUGMENTATIONS, draw, plan
+from dist_train.data.framing import framing_of
+from dist_train.data.reader import open_data
 from dist_train.evaluation.inference import NOT_FINITE
 from dist_train.hardware import default_device
 from dist_train.models.classifier import Classifier
-from dist_train.models.store import StoredModel
-from dist_train.prediction.inputs import Input, Source, inputs, with_boxes
+from dist_train.models.store import RUN_CONFIG, StoredModel
+from dist_train.prediction.cropping import Cropper
+from dist_train.prediction.inputs import Input, Source, inputs
 from shards import crop
-from shards.detectors import load_detector
-from shards.errors import Failure, InputError, unknown
-from shards.face import face_of, read_photo
-from shards.photo import Rejected
-from shards.progress import Progress, log
+from shards.errors import Failure, InputError
+from shards.format import Framing
+from shards.photo import Photo, Rejected
 from shards.settings import BuildSettings
-from shards.tables import write_csv
 from shards.workers import cores, in_order
 
 OK = "ok"
-COLUMNS = ["source", "status", *"xywh", "predicted"]
 BATCH, SHARE = 64, 4  # photos for the model at a time, and for a thread
 
 
@@ -46,38 +44,34 @@ class Prediction(NamedTuple):
 Cropped = tuple[Prediction, torch.Tensor | None]  # With the model's input, 3×H×W, if there is a face.
 
 
+def _training_framing(stored: StoredModel, stated_ratio: float | None) -> Framing:
+    """A model of version 1 or 2 may not record it, but its run may still lead to its shards."""
+    framing = stored.about.preprocessing.framing
+    if stated_ratio is not None:
+        if framing.face_ratio or not 0 < stated_ratio <= 2:
+            raise InputError("--face-ratio is for a model whose framing is unknown, and must be above 0 and at most 2.")
+        return framing.model_copy(update={"face_ratio": stated_ratio, "shows_faces": None})
+    if framing.face_ratio or framing.shows_faces is not None:
+        return framing
+    with suppress(OSError, InputError):
+        location = yaml.safe_load((stored.folder.parent / RUN_CONFIG).read_bytes())["settings"]["data"]
+        opened = open_data(Path(location).resolve(strict=True))
+        if opened.data.fingerprint == stored.about.data.fingerprint:
+            return framing_of(opened)
+    return framing
+
+
 class Predictor:
-    def __init__(self, stored: StoredModel, classifier: Classifier, detector: str | None = None) -> None:
+    """A model that takes photos. `load_model` makes one."""
+
+    def __init__(
+        self, stored: StoredModel, classifier: Classifier, detector: str | None = None, face_ratio: float | None = None
+    ) -> None:
         self.about, self.classifier = stored.about, classifier
         self.label, self.classes = self.about.label, self.about.classes
-        self._build, self._zoom = self._cropping(detector)
+        built = BuildSettings(**self.about.data.build_settings)
+        self._cropper = Cropper(built, _training_framing(stored, face_ratio), detector)
         self._size = self.about.preprocessing.image_size
-        if self._build.detector in ("yunet", "res10"):
-            load_detector(self._build.detector, self._build.threshold)  # Fail, or download, before any work.
-
-    def _cropping(self, detector: str | None) -> tuple[BuildSettings, float]:
-        """The builder's settings, and how much of its crop the model was given."""
-        built, ratio = BuildSettings(**self.about.data.build_settings), self.about.preprocessing.framing.face_ratio
-        if detector not in (None, "yunet", "res10", "boxes", "none"):
-            raise unknown("detector", str(detector), ["yunet", "res10", "none"])
-        if not detector and built.detector == "boxes":
-            log.warning("The model's faces came with boxes, so YuNet stands in for whoever drew them. See --boxes.")
-        if not detector and built.detector == "none":
-            log.warning("The model learned from ready crops, so images are taken whole. For photos: --detector yunet.")
-        detector = detector or ("yunet" if built.detector == "boxes" else built.detector)
-        if detector == "none":
-            return built.model_copy(update={"detector": detector}), 1.0
-        if built.align and detector != "yunet":
-            raise InputError("The model's faces were aligned, which needs the landmarks of --detector yunet.")
-        if not ratio:
-            raise InputError(
-                "Nobody measured how much of the model's training crops the face spans, so photos cannot be cropped "
-                "like them. Give it crops of the same kind, or build its shards with --face-ratio and train again."
-            )
-        margin = crop.margin_for(ratio) if built.detector == "none" else built.margin
-        return built.model_copy(update={"detector": detector, "margin": margin}), framing.zoom(
-            ratio, crop.face_ratio(margin)
-        )
 
     def predict(self, sources: Source | Iterable[Source]) -> list[Prediction]:
         """A prediction for each photo: a path, a file's bytes or a PIL image. Folders and archives give all theirs."""
@@ -90,7 +84,8 @@ class Predictor:
     def stream(self, photos: Iterator[Input]) -> Iterator[Cropped]:
         # On a CPU, cropping while the model runs would only stall the model's threads, so they take turns.
         ahead = 2 if self.classifier.mean.is_cuda else 0
-        batches = iter(lambda: list(islice(photos, BATCH)), [])
+        loaded = map(Input.loaded, photos)
+        batches = iter(lambda: list(islice(loaded, BATCH)), [])
         with ThreadPoolExecutor(cores()) as pool, ThreadPoolExecutor(1) as dealer:
 
             def cropped(batch: list[Input]) -> list[Cropped]:
@@ -112,14 +107,16 @@ class Predictor:
             try:
                 if photo.fault:
                     raise Rejected(photo.fault)
-                box, side, jpeg = face_of(read_photo(photo.content), self._build, photo.box)
+                box, side, jpeg, _ = self._cropper(Photo(photo.read()), photo.box)
             except Rejected as reason:
                 faces.append(Prediction(photo.name, str(reason)))
             else:
                 faces.append(Prediction(photo.name, OK, box))
                 jpegs.append(jpeg)
                 sides.append(side)
-        plain = plan(AUGMENTATIONS["none"], draw(0, 0, len(sides)), np.array(sides, np.int32), self._size, self._zoom)
+        plain = plan(
+            AUGMENTATIONS["none"], draw(0, 0, len(sides)), np.array(sides, np.int32), self._size, self._cropper.zoom
+        )
         decoded = np.empty((len(jpegs), self._size, self._size, 3), np.uint8)
         pixels.decode(decoded, jpegs, plain, self._size, None)
         images = iter(torch.from_numpy(decoded).permute(0, 3, 1, 2))
@@ -134,41 +131,14 @@ class Predictor:
 
 
 def load_model(
-    run: str | os.PathLike[str], device: str | torch.device | None = None, detector: str | None = None
+    run: str | os.PathLike[str],
+    device: str | torch.device | None = None,
+    detector: str | None = None,
+    face_ratio: float | None = None,
 ) -> Predictor:
-    """`run` is a run or its model folder. `detector` (`yunet`, `res10` or `none`) replaces that of its shards."""
+    """`run` is a run or its model folder. `detector` (`yunet`, `res10` or `none`) replaces the default way to crop.
+
+    `face_ratio` says how much of the training crops the face spans, for a model that does not know.
+    """
     stored = StoredModel.open(Path(run))
-    return Predictor(stored, stored.classifier().on(torch.device(device or default_device())), detector)
-
-
-def predict_to_file(
-    run: Path, sources: list[Path], out: Path, detector: str | None, boxes: Path | None
-) -> Counter[str]:
-    """Returns how often each status occurred."""
-    if boxes and detector:
-        raise InputError("Give --boxes or --detector, not both.")
-    if out.suffix.lower() != ".csv" or (out.exists() and not _is_predictions(out)):
-        raise InputError(f"--out must be a new .csv file, or one that `predict` wrote, and {out} is neither.")
-    model, statuses = load_model(run, detector="boxes" if boxes else detector), Counter[str]()
-    photos = inputs(sources, skip=out)
-
-    def rows() -> Iterator[list[object]]:
-        with closing(Progress("Predicted", "photos")) as progress:
-            for face, _ in model.stream(with_boxes(photos, boxes) if boxes else photos):
-                statuses[face.status.partition(":")[0]] += 1
-                chances = [face.predicted and round(face.probabilities[name], 7) for name in model.classes]
-                yield [face.source, face.status, *(face.box or [""] * 4), face.predicted, *chances]
-                progress.advance(1, 0)
-        if not statuses:
-            raise InputError(f"There are no files in {', '.join(map(str, sources))}.")
-
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(out, [*COLUMNS, *(f"p_{name}" for name in model.classes)], rows())
-    return statuses
-
-
-def _is_predictions(path: Path) -> bool:
-    """Not if someone has added a column to it."""
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        header = next(csv.reader([file.readline(1 << 17)]), [])
-    return not header or [name for name in header if not name.startswith("p_")] == COLUMNS
+    return Predictor(stored, stored.classifier().on(torch.device(device or default_device())), detector, face_ratio)

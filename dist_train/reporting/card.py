@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dist_train.config import NO_SPLIT
 from dist_train.evaluation import wording
 from dist_train.models.store import INTENDED_USE, SEEN, About
 from dist_train.reporting.tables import markdown, markdown_text
@@ -16,13 +17,16 @@ PERCEPTIONS = (
 def model_card(about: About, test: Mapping[str, Any] | None = None) -> str:
     data, how, text = about.data, about.preprocessing, markdown_text
     ratio = f"spans {how.framing.face_ratio:.2f} of them" if how.framing.face_ratio else "is framed as in the source"
+    validation = f"less {data.val_fraction:.0%} held out for validation"
+    if data.val_split != NO_SPLIT:
+        validation = f"and validated on {text(data.val_split)}"
     parts = [
         f"# {text(about.label)} classifier on {text(about.backbone)}",
         "## Use and limits",
         f"{INTENDED_USE} {PERCEPTIONS} Other labels are no more than their dataset's own, too.",
         "## Data",
         f"Trained on {text(', '.join(data.train_splits))} of a `{data.build_settings.get('format')}` shard set with "
-        f"fingerprint {data.fingerprint}, less {data.val_fraction:.0%} held out for validation. This is the model of "
+        f"fingerprint {data.fingerprint}, {validation}. This is the model of "
         f"step {about.step:,}. It takes RGB squares of {how.image_size} px, and the face {ratio}.",
     ]
     if data.counts:
@@ -38,7 +42,7 @@ def model_card(about: About, test: Mapping[str, Any] | None = None) -> str:
                 else {}
             )
             rows.append([name, f"{scores['n']:,}", wording.value(error, "error")])
-        parts += [text(wording.headline(test) + "."), markdown(rows)]
+        parts += [text(wording.headline(test) + "."), *map(text, wording.findings(test)), markdown(rows)]
         parts += [
             f"By {text(title)}. {text(gap)}" for title, by in test.get("by", {}).items() for gap in wording.gaps(by)
         ]
@@ -47,8 +51,8 @@ def model_card(about: About, test: Mapping[str, Any] | None = None) -> str:
         parts.append("Not measured: the run is unfinished, or has no test split. `facetrain evaluate` measures them.")
     parts += [
         "## Sharing",
-        f"`{SEEN}` holds hashes of the training photos and identities, so whoever has it can test whether a person "
-        "was among them. Leave it out when you publish. Only `evaluate` and `explain` need it.",
+        "This folder holds no record of which photos or people the model was trained on. So scores of it on other "
+        f"data cannot be checked for overlap, unless its run's `{SEEN}` lies beside the folder.",
         "## Licence of the weights",
         f"Training started from: {text(about.origin)}. Those terms, and the dataset's, apply to these weights too.",
     ]

@@ -11,6 +11,7 @@ from dist_train.data.feed import Feed, Request
 from dist_train.data.index import FaceIndex
 from dist_train.data.randomness import permutation
 from dist_train.data.reader import open_data
+from shards import owned
 from shards.errors import InputError
 
 SIZE, COLUMNS, TITLE, MAX_GROUPS = 96, 12, 24, 40
@@ -19,6 +20,7 @@ SIZE, COLUMNS, TITLE, MAX_GROUPS = 96, 12, 24, 40
 def write_contact_sheet(folder: Path, path: Path) -> None:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--contact-sheet must name a .png or .jpg file, not {path}.")
+    owned.require_free(path)
     data, store = open_data(folder)
     index = FaceIndex(data, None)
     groups = {}
@@ -42,4 +44,5 @@ def write_contact_sheet(folder: Path, path: Path) -> None:
         for line, batch in enumerate(feed.batches(requests)):
             strip = batch.images.permute(2, 0, 3, 1).reshape(SIZE, -1, 3).numpy()
             sheet.paste(Image.fromarray(strip), (0, top + TITLE + line * SIZE))
-    sheet.save(path)
+    with owned.writing(path) as temporary:
+        sheet.save(temporary, Image.registered_extensions()[path.suffix.lower()])

@@ -6,18 +6,20 @@ from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from dist_train.models.classifier import Classifier
+from dist_train.models.families import rate_scales
 from dist_train.models.tensors import Tensors
 
 
 class Task(nn.Module):
     """Classification by cross-entropy. It owns all that is learned, and knows nothing of ranks or precision."""
 
-    def __init__(self, model: Classifier, batch_size: int, label_smoothing: float) -> None:
+    def __init__(self, model: Classifier, batch_size: int, label_smoothing: float, layer_decay: float = 1.0) -> None:
         """`batch_size` is that of the global batch."""
         super().__init__()
         self.model = model
         self._sample_weight = 1 / batch_size
         self._label_smoothing = label_smoothing
+        self._rate_scales = rate_scales(model.network, layer_decay)
 
     def forward(self, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """These samples' part of the global batch's mean loss. The parts of all passes and ranks add up to that."""
@@ -28,6 +30,13 @@ class Task(nn.Module):
     def trainable(self) -> dict[str, nn.Parameter]:
         """By the names that checkpoints use."""
         return {name: value for name, value in self.model.network.named_parameters() if value.requires_grad}
+
+    def rate_groups(self) -> dict[float, list[nn.Parameter]]:
+        """The trainable parameters, by the share of the learning rate that they get."""
+        groups: dict[float, list[nn.Parameter]] = {}
+        for name, parameter in self.trainable().items():
+            groups.setdefault(self._rate_scales[name], []).append(parameter)
+        return groups
 
     def batchnorm_layers(self) -> dict[str, _BatchNorm]:
         """Those that are not frozen."""

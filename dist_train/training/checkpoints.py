@@ -1,5 +1,6 @@
 """Checkpoints: whole weights and optimizer state by parameter name, tied to no engine and no number of ranks."""
 
+import secrets
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from safetensors.torch import load_file
 from dist_train.models import tensors
 from dist_train.models.store import WEIGHTS
 from dist_train.training.engine import State
-from shards import files
+from shards import files, owned
 from shards.errors import InputError
 from shards.progress import log
 
@@ -39,6 +40,8 @@ class Checkpoints:
         return sorted(int(path.name[5:]) for path in self.folder.glob("step-" + "[0-9]" * 9))
 
     def save(self, position: Position, state: State) -> None:
+        if self.path(position.step).exists():  # A damaged one, or one from before the run was wound back.
+            self._remove(position.step)
         with files.atomic_folder(self.path(position.step)) as new:
             checksums = {
                 WEIGHTS: tensors.save(state.weights, new / WEIGHTS),
@@ -55,8 +58,15 @@ class Checkpoints:
         keep = {*latest, *(found.best_step for step in latest if (found := self._position(step)))}
         for path in self.folder.glob(f".*{files.PARTIAL}"):
             shutil.rmtree(path)
-        for step in set(steps) - keep:  # Renamed first, so that a kill leaves no half-deleted checkpoint.
-            shutil.rmtree(self.path(step).rename(self.folder / f".{step}{files.PARTIAL}"))
+        for step in set(steps) - keep:
+            self._remove(step)
+
+    def _remove(self, step: int) -> None:
+        folder = self.path(step)
+        if {path.name for path in folder.iterdir()} - {WEIGHTS, OPTIMIZER, RECORD}:
+            owned.set_aside(folder)
+        else:  # Renamed first, so that a kill leaves no half-deleted checkpoint.
+            shutil.rmtree(folder.rename(self.folder / f".{step}-{secrets.token_hex(4)}{files.PARTIAL}"))
 
     def _position(self, step: int, check: tuple[str, ...] = ()) -> Position | None:
         """None if the record, or one of the files to `check`, is damaged."""

@@ -1,12 +1,14 @@
 """What follows training: the test score, explanations, the model's card and the report."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
 from dist_train.config import DataSettings, TrainSettings
+from dist_train.data.copies import Copies
 from dist_train.data.reader import open_data
-from dist_train.evaluation.evaluate import NothingToScore, evaluate
+from dist_train.evaluation import results
+from dist_train.evaluation.evaluate import evaluate
+from dist_train.evaluation.selection import NothingToScore
 from dist_train.evaluation.settings import EvaluateSettings
 from dist_train.explaining.explain import explain
 from dist_train.explaining.maps import NoMaps
@@ -14,15 +16,16 @@ from dist_train.explaining.settings import ExplainSettings
 from dist_train.explaining.sheets import EXPLANATIONS, SINGLES, read_contents
 from dist_train.hardware import default_device, tune
 from dist_train.models import backbones
-from dist_train.models.store import CARD, MODEL, StoredModel
+from dist_train.models.store import MODEL, StoredModel, move_record_out, write_card
 from dist_train.ranks import Ranks
 from dist_train.reporting.card import model_card
 from dist_train.reporting.report import REPORT, write_report
 from dist_train.training import origin
 from dist_train.training.run import CONFIG, RESULT, TEST, Run
 from dist_train.training.setup import Job
-from shards import files
+from shards import files, owned
 from shards.errors import InputError
+from shards.owned import Theirs
 from shards.progress import log
 
 AVERAGED = 32  # Images of each class in the report's explanations.
@@ -31,13 +34,13 @@ MAX_CLASSES_EXPLAINED = 16
 
 def score_test(job: Job, run: Run, ranks: Ranks) -> dict[str, Any] | None:
     settings = job.settings
-    ranks.decide(lambda: shutil.rmtree(run.folder / TEST, ignore_errors=True))
+    ranks.decide(lambda: results.clear(run.folder / TEST))
     if not settings.test_split:
         return None
     shared = settings.model_dump(include={"by", *DataSettings.model_fields}) | {"loader": job.loader_name}
     how = EvaluateSettings(out=str(run.folder / TEST), split=settings.test_split, **shared)
     try:
-        return evaluate(run.folder, how, ranks, job.loader.opened)
+        return evaluate(run.folder, how, ranks, job.loader.copies, Theirs.SET_ASIDE)
     except NothingToScore as reason:
         log.info(f"There is no test score. {reason}")
         return None
@@ -49,12 +52,12 @@ def close(job: Job, run: Run, result: dict[str, Any], ranks: Ranks) -> None:
     if result["test"] and len(model.about.classes) <= MAX_CLASSES_EXPLAINED:
         brief = ExplainSettings(split=job.settings.test_split, per_class=AVERAGED, steps=0)
         try:
-            explain(model, job.loader.opened, brief, run.folder / EXPLANATIONS, ranks.device)
+            explain(model, job.loader.copies, brief, run.folder / EXPLANATIONS, ranks.device, Theirs.SET_ASIDE)
         except NoMaps as reason:
             log.info(reason)
-    files.write_text(run.folder / MODEL / CARD, model_card(model.about, result["test"]))
+    write_card(run.folder / MODEL, model_card(model.about, result["test"]))
     write_report(run.folder, run.content(result))
-    files.write_json(run.folder / RESULT, result)
+    owned.write_text(run.folder / RESULT, files.as_json(result), Theirs.SET_ASIDE)
 
 
 def report_run(folder: Path, *, faces: bool) -> Path:
@@ -64,7 +67,8 @@ def report_run(folder: Path, *, faces: bool) -> Path:
         raise InputError(f"There are no single faces to show. First run: facetrain explain {folder} --examples 2")
     run = Run(folder)
     if result := run.stored_result():
-        files.write_text(folder / MODEL / CARD, model_card(StoredModel.open(folder).about, result["test"]))
+        move_record_out(folder / MODEL)
+        write_card(folder / MODEL, model_card(StoredModel.open(folder).about, result["test"]))
     write_report(folder, run.content(faces=faces))
     return folder / REPORT
 
@@ -90,7 +94,8 @@ def explain_run(path: Path, settings: ExplainSettings) -> Path:
         raise InputError("--examples, --split and --per-class need --data.")
     out = Path(settings.out) if settings.out else path / EXPLANATIONS
     tune(device := default_device())
-    explain(model, open_data(location) if location else None, settings, out, device, weights)
+    theirs = Theirs.REFUSE if settings.out else Theirs.SET_ASIDE
+    explain(model, Copies(open_data(location)) if location else None, settings, out, device, theirs, weights)
     if not settings.out:
         write_report(path, run.content())
     return out

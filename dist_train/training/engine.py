@@ -47,10 +47,13 @@ class Engine(ABC):
         self._generator = torch.default_generator if on_cpu else torch.cuda.default_generators[ranks.device.index or 0]
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
-        settings, parameters = self.settings, self.task.trainable().values()
-        # A graph reads its rate from the device. A plain number would be fixed into it.
-        lr = torch.zeros((), device=self.ranks.device) if self.plan.cuda_graph else settings.lr
-        common: dict[str, Any] = {"lr": lr, "weight_decay": settings.weight_decay, "fused": True}
+        settings = self.settings
+        parameters = []
+        for scale, members in self.task.rate_groups().items():
+            # A graph reads its rate from the device. A plain number would be fixed into it.
+            lr = torch.zeros((), device=self.ranks.device) if self.plan.cuda_graph else settings.lr
+            parameters.append({"params": members, "lr": lr, "lr_scale": scale})
+        common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
         if settings.optimizer == "sgd":
             return torch.optim.SGD(parameters, momentum=settings.momentum, **common)
         kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
@@ -65,9 +68,9 @@ class Engine(ABC):
         self._generator.manual_seed(seed_for(self.settings.seed, "dropout", step, self.ranks.rank))
         for group in self.optimizer.param_groups:
             if self.plan.cuda_graph:
-                group["lr"].fill_(lr)
+                group["lr"].fill_(lr * group["lr_scale"])
             else:
-                group["lr"] = lr
+                group["lr"] = lr * group["lr_scale"]
 
     def passes(self, images: torch.Tensor, labels: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Each takes every n-th sample, and so has the batch's mix of classes."""

@@ -36,7 +36,8 @@ class Trainer:
         self.meter = Meter(job.schedule, ranks, job.loader.opened.store)
         self.saver = Saver(job, run, engine.task.model)
         index, holdout = job.loader.index, job.loader.splits.holdout
-        self.validation = Validation(index, holdout, job.settings.val_images, source.once, ranks)
+        ignore_tiny = job.settings.sampling == "capped"
+        self.validation = Validation(index, holdout, job.settings.val_images, source.once, ranks, ignore_tiny)
         self.can_validate = len(self.validation.rows) > 0
         self.trackers = Trackers(job.settings, position.step) if ranks.is_main else None
 

@@ -47,7 +47,7 @@ def weights_file(settings: TrainSettings) -> Path | None:
     if settings.weights == "none":
         return None
     path = Path(settings.weights)
-    return StoredModel.open(path).checked(WEIGHTS) if path.is_dir() else path
+    return StoredModel.open(path).folder / WEIGHTS if path.is_dir() else path
 
 
 def describe(settings: TrainSettings) -> str:

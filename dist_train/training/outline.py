@@ -2,8 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from dist_train.config import NO_SPLIT
+from dist_train.data.index import Rows
 from dist_train.data.sizing import batch_size_for
 from dist_train.training.setup import Job
+from dist_train.training.validation import counted_classes
 from shards.info import aligned
 
 BUSY_GPU = 32  # Images in a pass. With fewer, a GPU waits for launches and for the other ranks more than it computes.
@@ -14,27 +19,45 @@ def outline(job: Job, ranks: int, device: str) -> Iterator[str]:
     loader, settings, schedule = job.loader, job.settings, job.schedule
     assert loader.sampler
     trained, held = loader.sampler.counts.tolist(), loader.index.counts(loader.splits.holdout).tolist()
-    quotas = iter(loader.sampler.quotas.before(1000) / 1000)
-    shares = [f"{next(quotas):.4g}" if count and settings.sampling != "shuffle" else "-" for count in trained]
-    rows = list(zip(loader.classes, trained, held, shares, strict=True))
+    shares = loader.sampler.shares().tolist()
+    rows = [
+        (name, count, spared, f"{share:.4g}", f"{share * schedule.total_steps / count:.3g}" if count else "-")
+        for name, count, spared, share in zip(loader.classes, trained, held, shares, strict=True)
+    ]
     tested = "a part carved from it" if loader.splits.test_is_carved else settings.test_split or "nothing"
-    yield f"The run trains on {', '.join(settings.train_splits)}, and is tested on {tested}."
-    yield aligned([[settings.label, "training", "validation", "in a batch"], *rows[:30]])
+    validated = "" if settings.val_split == NO_SPLIT else f" is validated on {settings.val_split},"
+    yield f"The run trains on {', '.join(settings.train_splits)},{validated} and is tested on {tested}."
+    yield aligned([[settings.label, "training", "validation", "in a batch", "times each row is seen"], *rows[:30]])
     yield f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch."
     if schedule.stretch > 1:
         yield f"Epochs are so short that {schedule.stretch} count as one for validation and learning-rate decay."
+    if settings.sampling == "capped":
+        yield from _about_tiny_classes(loader.classes, shares, np.array(held))
+    if job.family and job.family.rate_factor != 1:
+        yield f"For {job.family.name}, the rate is {settings.lr:g}, with a layer decay of {settings.layer_decay:g}."
+    if not any(loader.index.data.manifest.summary.identities.values()):
+        yield "The data names no identities. If people recur in it, scores may flatter the model."
     if 0 < settings.val_images < sum(held):
         yield f"Each validation scores the same {settings.val_images:,} of those {sum(held):,} rows (--val-images)."
-    if absent := [name for name, count, _, _ in rows if not count]:
+    if absent := [name for name, count, *_ in rows if not count]:
         yield f"No training image is {', '.join(absent[:30])}: the model cannot learn to predict that."
     if not any(held):
         yield "No group can be spared for validation, so the last model is kept rather than the best."
-    elif unchecked := [name for name, count, spared, _ in rows if count and not spared]:
+    elif unchecked := [name for name, count, spared, *_ in rows if count and not spared]:
         yield f"Validation lacks {', '.join(unchecked[:30])}: no group of it can be spared from training."
     if not settings.test_split:
         yield "There is no test split, so the run ends without a test score."
     if device == "cuda" and (advice := faster_on_gpus(settings.batch_size, ranks, loader.rows.size)):
         yield advice
+
+
+def _about_tiny_classes(classes: list[str], shares: list[float], held_out: Rows) -> Iterator[str]:
+    lesser = [name for name, share in zip(classes, shares, strict=True) if 0 < share < 0.9 * max(shares)]
+    if lesser:
+        yield f"Too small for an equal share of each batch: {', '.join(lesser[:30])}. `--sampling balanced` gives one."
+    is_ignored = (held_out > 0) & ~counted_classes(held_out, ignore_tiny=True)
+    if ignored := [name for name, is_out in zip(classes, is_ignored, strict=True) if is_out]:
+        yield f"Too small to count in validation's balanced accuracy: {', '.join(ignored[:30])}."
 
 
 def faster_on_gpus(batch_size: int, gpus: int, rows: int) -> str | None:

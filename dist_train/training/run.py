@@ -1,7 +1,6 @@
 """A run's folder: whose it is, whether it may be resumed with these settings, and its log of metrics."""
 
 import json
-import shutil
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,28 +8,36 @@ from typing import Any
 
 import yaml
 
-from dist_train.config import FREE_ON_RESUME, LENGTH, Choices, TrainSettings, recipes
-from dist_train.models.store import MODEL, SEEN
+from dist_train.config import FREE_ON_RESUME, LENGTH, NO_SPLIT, Choices, TrainSettings, recipes
+from dist_train.data.copies import CopyGroups
+from dist_train.data.loader import SplitRules
+from dist_train.evaluation.seen import Seen
+from dist_train.models.store import MODEL, SEEN, StoredModel
 from dist_train.reporting.report import run_content
 from dist_train.training.checkpoints import Checkpoints
 from dist_train.training.origin import earlier_model
 from dist_train.training.plan import StepPlan
 from dist_train.training.schedule import Schedule
-from shards import files, locks
+from dist_train.training.setup import Job, Precedent
+from shards import files, locks, owned
 from shards.errors import InputError, differences
 from shards.options import checked
+from shards.owned import Theirs
 from shards.progress import log
 
 FORMAT_VERSION = 3
 CONFIG, METRICS, RESULT, TEST, LOCK = "config.yaml", "metrics.jsonl", "result.json", "test", ".lock"
-INHERITED = "inherited-seen.safetensors"
+INHERITED, COPIES = "inherited-seen.safetensors", "copies.safetensors"
 NEVER_KEPT = FREE_ON_RESUME - {"epochs"}
 LEFT_OPEN: tuple[Any, ...] = ("auto", None, [])  # Values that the data fills in.
 
 
 def _upgrade(config: dict[str, Any]) -> None:
-    """From versions 1 and 2, which validated on every held-out row and did not record what the user had chosen."""
-    config["settings"]["val_images"] = 0
+    """From versions 1 and 2, which validated on all of a carved part, trained all layers alike, and
+    did not record what the user had chosen.
+    """
+    config["settings"] |= {"val_images": 0, "val_split": NO_SPLIT, "fit_backbone": False, "layer_decay": 1.0}
+    config |= {"split_version": 1, "epochs_per_validation": None}
     config["sized"] = ["val_images"]
     # No recipe of ours gave these, so a command that leaves them out is that of another run.
     config["chosen"] = ["label", "seed", "weights", "face_ratio", "train_splits", "test_split"]
@@ -96,7 +103,8 @@ class Run:
         before = config["settings"]
         ours = choices.sized & set(config["sized"])
         if before["recipe"].lower() == now.recipe.lower():
-            ours |= before.keys() - NEVER_KEPT - choices.chosen - set(config["chosen"])
+            ignored_then = choices.edited if config["format_version"] < 3 else set()
+            ours |= before.keys() - NEVER_KEPT - (choices.chosen - ignored_then) - set(config["chosen"])
         kept = {name: before[name] for name in sorted(ours)}
         if before["epochs"] % now.epochs == 0:  # Very short epochs are counted in multiples.
             today["epochs"] = before["epochs"]
@@ -104,6 +112,13 @@ class Run:
             listed = " ".join(f"--{name.replace('_', '-')} {kept[name]}" for name in changed)
             log.info(f"The run keeps the values that it began with, where a new one would have others: {listed}")
         return kept
+
+    def precedent(self) -> Precedent:
+        if not self.has_begun():
+            return Precedent()
+        config, path = self.config(), self.folder / COPIES
+        rules = SplitRules(config["split_version"], CopyGroups.load(path) if path.exists() else None)
+        return Precedent(rules, config["epochs_per_validation"])
 
     def check(self, schedule: Schedule, fingerprint: str) -> None:
         """Refuse to carry on with anything that would make this another run. Changes nothing."""
@@ -130,7 +145,7 @@ class Run:
             )
 
     def stored_result(self) -> dict[str, Any] | None:
-        finished = (self.folder / RESULT).exists() and (self.folder / MODEL).exists()
+        finished = (self.folder / RESULT).exists() and StoredModel.whole(self.folder / MODEL)
         return dict(json.loads((self.folder / RESULT).read_bytes())) if finished else None
 
     def result(self, schedule: Schedule) -> dict[str, Any] | None:
@@ -142,33 +157,42 @@ class Run:
         """What a report shows of it."""
         return run_content(self.folder, self.config(), self.metrics(), result or self.stored_result(), faces=faces)
 
-    def start(self, schedule: Schedule, fingerprint: str, step: int, choices: Choices, plan: StepPlan) -> None:
+    def start(self, job: Job, step: int, choices: Choices, plan: StepPlan) -> None:
         """Record the settings, and wind the log back to the checkpoint of `step`."""
         if not step and (self.folder / MODEL).exists():
             raise InputError(f"{self.folder} has a model but no checkpoint to carry on from. Use another --out.")
+        schedule, (rules, stretch) = job.schedule, job.precedent
         config = {
             "format_version": FORMAT_VERSION,
             "settings": schedule.settings.public(),
             "chosen": sorted(choices.chosen - choices.sized - NEVER_KEPT),
             "sized": sorted(choices.sized),
             "plan": plan._asdict(),
-            "data_fingerprint": fingerprint,
+            "data_fingerprint": job.fingerprint,
+            "split_version": rules.version,
+            "epochs_per_validation": stretch,
             "steps_per_epoch": schedule.steps_per_epoch,
             "total_steps": schedule.total_steps,
         }
-        (self.folder / RESULT).unlink(missing_ok=True)
-        files.write_text(self.folder / CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        owned.remove(self.folder / RESULT)
+        if not step:
+            for name in (SEEN, INHERITED, COPIES):
+                owned.remove(self.folder / name)
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        owned.write_text(self.folder / CONFIG, text, Theirs.SET_ASIDE)
         if not step:
             self._inherit(schedule.settings.weights)
+        if rules.copy_groups and not (self.folder / COPIES).exists():
+            with owned.writing(self.folder / COPIES) as temporary:
+                temporary.write_bytes(rules.copy_groups.as_bytes())
         kept = [line for line in self.metrics() if line["step"] <= step and not line.get("final")]
         files.write_text(self.folder / METRICS, "".join(json.dumps(line) + "\n" for line in kept))
 
     def _inherit(self, weights: str | None) -> None:
         """Weights from another run have seen that run's images, and scores must leave those out too."""
-        (self.folder / INHERITED).unlink(missing_ok=True)
-        if (folder := earlier_model(weights)) and (folder / SEEN).exists():
-            with files.atomic(self.folder / INHERITED) as temporary:
-                shutil.copyfile(folder / SEEN, temporary)
+        if folder := earlier_model(weights):
+            with owned.writing(self.folder / INHERITED) as temporary:
+                Seen.of(StoredModel.open(folder)).save(temporary)
 
     def metrics(self) -> list[dict[str, Any]]:
         path = self.folder / METRICS

@@ -4,16 +4,15 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from dist_train.evaluation.seen import seen_in
-from dist_train.models import tensors
+from dist_train.evaluation.seen import Photos, Seen
 from dist_train.models.classifier import Classifier
-from dist_train.models.store import MODEL, SEEN, StoredModel, save_model
+from dist_train.models.store import MODEL, SEEN, StoredModel, move_record_out, save_model
 from dist_train.reporting.card import model_card
 from dist_train.training.checkpoints import Position
 from dist_train.training.engine import State
 from dist_train.training.run import INHERITED, METRICS, Run
 from dist_train.training.setup import Job, describe_model
-from shards import files
+from shards import files, owned
 from shards.errors import Failure
 from shards.progress import log
 
@@ -27,8 +26,7 @@ class Saver:
         self._job, self._run, self._about = job, run, describe_model(job, model)
         self._pool = ThreadPoolExecutor(1, "facetrain-saver")
         self._writing: Future[None] | None = None
-        self._seen = run.folder / f".{SEEN}{files.PARTIAL}"  # Slow to gather and large to hold, so it waits on disk.
-        self._has_seen = False
+        self._seen_checksum: str | None = None
         self._reserve: tuple[Position, State] | None = None
         self._rescuing = threading.Lock()
 
@@ -74,15 +72,24 @@ class Saver:
 
     def publish(self, step: int, *, unless_there: bool = False) -> None:
         """Make the checkpoint of `step` the run's model."""
-        folder, loader = self._run.folder / MODEL, self._job.loader
+        folder = self._run.folder / MODEL
+        move_record_out(folder)
         if unless_there and (held := StoredModel.whole(folder)) and held.about.step == step:
             return
-        if not self._has_seen:
-            rows = loader.splits.train, loader.splits.holdout
-            tensors.save(seen_in(loader.index, rows, self._run.folder / INHERITED), self._seen)
-            self._has_seen = True
-        about = self._about.model_copy(update={"step": step})
-        save_model(folder, about, self._run.checkpoints.weights(step), self._seen, model_card(about))
+        self._seen_checksum = self._seen_checksum or self._record_seen()
+        about = self._about.model_copy(update={"step": step, "checksums": {SEEN: self._seen_checksum}})
+        save_model(folder, about, self._run.checkpoints.weights(step), model_card(about))
+
+    def _record_seen(self) -> str:
+        """It is written once for a run, beside the model's folder. Returns its checksum."""
+        path, inherited, loader = self._run.folder / SEEN, self._run.folder / INHERITED, self._job.loader
+        if not path.exists():
+            rows, face_ratio = loader.splits.used, self._about.preprocessing.framing.face_ratio
+            photos = Photos(self._job.fingerprint, face_ratio or 0, loader.copies.sketches(rows, loader.feed.zoom))
+            earlier = Seen.load(inherited) if inherited.exists() else Seen()
+            with owned.writing(path) as temporary:
+                earlier.with_rows(loader.index, rows, photos).save(temporary)
+        return owned.checksum(path)
 
     def check(self) -> None:
         if self._writing and self._writing.done():
@@ -95,5 +102,3 @@ class Saver:
 
     def close(self) -> None:
         self._pool.shutdown()
-        if self._has_seen:
-            self._seen.unlink(missing_ok=True)

@@ -8,16 +8,23 @@ from dist_train.data.sampler import Sampler
 from dist_train.training.checkpoints import Position
 
 SHORT_EPOCH = 50  # steps
+USUAL_EPOCHS = 20
+COVERAGE = 0.95  # The least share of each class's rows that a recipe's epochs draw.
 
 
-def stretch(sampler: Sampler, batch_size: int) -> int:
-    """How many epochs count as one of the recipe's.
+def stretch(sampler: Sampler, batch_size: int, epochs: int | None = USUAL_EPOCHS) -> int:
+    """How many epochs count as one of the recipe's, which has `epochs` of them.
 
-    A balanced epoch is as long as the smallest class allows. With a tiny class that is a step or two, and the recipe
-    would stop, and decay its learning rate, long before it had seen the data.
+    A balanced epoch is as long as the smallest class allows. With a small class the recipe would stop, and decay its
+    learning rate, long before it had seen the data. None gives the rule of runs of versions 1 and 2.
     """
     one_pass = int(sampler.counts.sum()) // batch_size
-    return max(1, min(SHORT_EPOCH, one_pass) // sampler.steps_per_epoch)
+    factor = max(1, min(SHORT_EPOCH, one_pass) // sampler.steps_per_epoch)
+    if not epochs or sampler.sampling not in ("balanced", "capped"):
+        return factor
+    present = sampler.counts > 0
+    steps_for_every_row = (sampler.counts[present] / sampler.shares()[present]).max()
+    return max(factor, math.ceil(COVERAGE * steps_for_every_row / (epochs * sampler.steps_per_epoch)))
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,42 @@
 """Everything that a run needs before its first step, with all checks made before anything is written."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from dist_train.config import CARVING, RunSettings, TrainSettings
+from dist_train import config
+from dist_train.config import AUTO_SPLIT, CARVING, RunSettings, TrainSettings
+from dist_train.data.framing import framing_of
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.loader import FaceLoader
+from dist_train.data.loader import FaceLoader, SplitRules
 from dist_train.data.randomness import seed_for
 from dist_train.data.sizing import rate_for
-from dist_train.evaluation.evaluate import groups_of
+from dist_train.evaluation.selection import groups_of
 from dist_train.models import backbones
 from dist_train.models.classifier import Classifier
+from dist_train.models.families import UNNORMALISED, Family
 from dist_train.models.store import About, Preprocessing, TrainingData
 from dist_train.ranks import Ranks
 from dist_train.tasks.task import Task
 from dist_train.training import origin
-from dist_train.training.schedule import Schedule, stretch
+from dist_train.training.schedule import USUAL_EPOCHS, Schedule, stretch
 from dist_train.training.trackers import check_installed
 from dist_train.training.validation import affordable_images
 from shards.errors import InputError
+from shards.tables import identity_columns
 
 COSINE_WARMUP = 0.15  # of the run
 SMALL_LABEL = 12  # classes
+
+
+class Precedent(NamedTuple):
+    """What a run that has begun keeps, besides its settings."""
+
+    rules: SplitRules = SplitRules()
+    stretch: int | None = None  # None for a new run, and for one of version 1 or 2, which did not record it.
 
 
 @dataclass
@@ -36,6 +46,7 @@ class Job:
     settings: RunSettings
     loader: FaceLoader
     schedule: Schedule
+    family: Family | None  # That of its backbone, if the recipe was fitted to it.
 
     @property
     def fingerprint(self) -> str:
@@ -46,50 +57,102 @@ class Job:
         """`cpu` or `dali`."""
         return self.loader.feed.decoder.name
 
+    @property
+    def precedent(self) -> Precedent:
+        found_copies = None if self.loader.index.data.knows_copies else self.loader.copies.known
+        return Precedent(SplitRules(self.loader.splits.version, found_copies), self.schedule.stretch)
 
-def prepare(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks, loader_name: str) -> Job:
+
+def prepare(
+    settings: TrainSettings,
+    flags: Mapping[str, Any],
+    ranks: Ranks,
+    loader_name: str,
+    precedent: Precedent | None = None,
+) -> Job:
     """`loader_name` takes the place of --loader."""
+    rules, factor = precedent or Precedent()
+    chosen = config.choices(flags).chosen
     settings = settings.model_copy(update={"backbone": origin.backbone(settings, flags)})
     backbones.architecture(settings.backbone)
     if settings.feature_cache and (not settings.freeze_trunk or settings.augment != "none"):
         raise InputError("--feature-cache holds features of unchanging images: add --freeze-trunk --augment none.")
     check_installed(settings)
-    shared = {"label", "image_size", "batch_size", "sampling", "augment", "seed", "shuffle_window"}
-    shared |= {"cache", "cache_gb", "crop_fraction", "face_ratio"}
-    loader = FaceLoader(
-        settings.data,
-        **settings.model_dump(include=shared | CARVING),
-        loader=loader_name,
-        rank=ranks.rank,
-        world_size=ranks.count,
-        device=ranks.device,
-        workers=settings.workers or ranks.cores,
-    )
+    loader = _make_loader(settings, chosen, ranks, loader_name, rules)
     assert loader.sampler
-    if (loader.sampler.counts > 0).sum() < 2:
-        raise InputError(f"The training rows have only one class of {loader.index.label!r}; there is nothing to learn.")
-    if settings.schedule == "plateau" and not len(loader.splits.holdout):
-        raise InputError("--schedule plateau watches validation, and no rows can be spared for it. Use `step`.")
-    warmup = 0 if settings.freeze_trunk else backbones.WARMUP_STEPS.get(settings.backbone, 0)
-    factor = stretch(loader.sampler, loader.batch_size)
+    recipe_epochs = USUAL_EPOCHS if "epochs" in flags else settings.epochs
+    factor = factor or stretch(loader.sampler, loader.batch_size, recipe_epochs if rules.version >= 2 else None)
     epochs = settings.epochs * (1 if "epochs" in flags else factor)
-    if settings.schedule == "cosine":
-        warmup = round(COSINE_WARMUP * min(epochs * len(loader), settings.max_steps or math.inf))
     filled: dict[str, Any] = {
         "label": loader.index.label,
         "by": _audited(settings, loader),
         "train_splits": loader.splits.train_splits,
         "test_split": loader.splits.test_split,
-        "warmup_steps": warmup if settings.warmup_steps is None else settings.warmup_steps,
+        "val_split": loader.splits.val_split,
+        "sampling": loader.sampler.sampling,
         "epochs": epochs,
         "batch_size": loader.batch_size,
     }
-    if settings.lr == "auto":
-        filled["lr"] = rate_for(loader.batch_size)
+    if settings.select_by == "auto":
+        filled["select_by"] = "accuracy" if loader.sampler.sampling in ("prior", "shuffle") else "balanced_accuracy"
     if settings.val_images == "auto":
         filled["val_images"] = affordable_images(factor * len(loader) * loader.batch_size)
-    settings = RunSettings(**settings.model_dump() | filled)
-    return Job(settings, loader, Schedule(settings, len(loader), factor))
+    family = _family_to_fit(settings, chosen)
+    steps = min(epochs * len(loader), settings.max_steps or epochs * len(loader))
+    settings = RunSettings(**settings.model_dump() | filled | _rates(settings, family, loader.batch_size, steps))
+    return Job(settings, loader, Schedule(settings, len(loader), factor), family)
+
+
+def _make_loader(settings: TrainSettings, chosen: Set[str], ranks: Ranks, name: str, rules: SplitRules) -> FaceLoader:
+    shared = {"label", "image_size", "batch_size", "sampling", "augment", "seed", "shuffle_window"}
+    shared |= {"cache", "cache_gb", "crop_fraction", "face_ratio", *CARVING}
+    if not settings.val_split and "val_fraction" not in chosen:  # A recipe's share yields to the dataset's own `val`.
+        settings = settings.model_copy(update={"val_split": AUTO_SPLIT})
+    loader = FaceLoader(
+        settings.data,
+        **settings.model_dump(include=shared),
+        loader=name,
+        rank=ranks.rank,
+        world_size=ranks.count,
+        device=ranks.device,
+        workers=settings.workers or ranks.cores,
+        rules=rules,
+    )
+    assert loader.sampler
+    label = loader.index.label
+    if identity_columns([label]) and rules.version >= 2:
+        others = [name for name in loader.index.data.manifest.labels if not identity_columns([name])]
+        raise InputError(f"{label!r} says who is shown, which is never learned. Give --label: {', '.join(others)}.")
+    if (loader.sampler.counts > 0).sum() < 2:
+        raise InputError(f"The training rows have only one class of {label!r}; there is nothing to learn.")
+    if settings.schedule == "plateau" and not len(loader.splits.holdout):
+        raise InputError("--schedule plateau watches validation, and no rows can be spared for it. Use `step`.")
+    return loader
+
+
+def _family_to_fit(settings: TrainSettings, chosen: Set[str]) -> Family | None:
+    """None unless pretrained layers are fine-tuned, at a rate that the user has left to one of our own recipes."""
+    is_left_to_us = settings.fit_backbone and (settings.lr == "auto" or "lr" not in chosen)
+    if not is_left_to_us or settings.freeze_trunk or settings.weights == "none":
+        return None
+    return backbones.family(settings.backbone, settings.image_size)
+
+
+def _rates(settings: TrainSettings, family: Family | None, batch_size: int, steps: int) -> dict[str, float]:
+    lr = rate_for(batch_size) if settings.lr == "auto" else settings.lr
+    layer_decay, warmup = 1.0, 0
+    if family:
+        lr, layer_decay = lr if family.rate_factor == 1 else float(f"{lr * family.rate_factor:.2g}"), family.layer_decay
+        warmup = min(family.warmup_steps, round(COSINE_WARMUP * steps))
+    elif settings.backbone in backbones.VGGS and not settings.freeze_trunk:
+        warmup = UNNORMALISED.warmup_steps
+    if settings.schedule == "cosine":
+        warmup = round(COSINE_WARMUP * steps)
+    return {
+        "lr": lr,
+        "layer_decay": settings.layer_decay or layer_decay,
+        "warmup_steps": warmup if settings.warmup_steps is None else settings.warmup_steps,
+    }
 
 
 def _audited(settings: TrainSettings, loader: FaceLoader) -> list[str]:
@@ -128,14 +191,14 @@ def make_task(job: Job, *, load_weights: bool) -> Task:
         model.freeze_early_layers(settings.image_size, settings.freeze_stride)
     if settings.freeze_trunk:
         model.network.freeze_trunk()
-    return Task(model, settings.batch_size, settings.label_smoothing)
+    return Task(model, settings.batch_size, settings.label_smoothing, settings.layer_decay)
 
 
 def describe_model(job: Job, model: Classifier) -> About:
     settings, index = job.settings, job.loader.index
     assert job.loader.sampler
     manifest, (mean, std) = index.data.manifest, model.normalisation
-    framing = manifest.framing.reframed(settings.face_ratio)
+    framing = framing_of(job.loader.opened).reframed(settings.face_ratio)
     return About(
         backbone=settings.backbone,
         architecture=backbones.architecture(settings.backbone),
@@ -154,6 +217,7 @@ def describe_model(job: Job, model: Classifier) -> About:
         data=TrainingData(
             fingerprint=job.fingerprint,
             build_settings=manifest.settings,
+            split_version=job.loader.splits.version,
             counts=dict(zip(index.classes, job.loader.sampler.counts.tolist(), strict=True)),
             **settings.model_dump(include=CARVING),
         ),

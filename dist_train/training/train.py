@@ -40,6 +40,8 @@ def train(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> di
     if ranks.is_main:
         if result["test"]:
             print(wording.as_text(result["test"], groups=False))
+        elif result.get("beats_guessing") is False:
+            print(wording.LEARNED_NOTHING)
         print(f"The model of step {result['model_step']:,} is in {run.folder / 'model'}; see {run.folder / REPORT}")
     return result
 
@@ -58,10 +60,15 @@ def dry_run(settings: TrainSettings, flags: Mapping[str, Any], ranks: Ranks) -> 
 
 def _prepare(settings: TrainSettings, flags: Mapping[str, Any], run: Run, ranks: Ranks) -> Job:
     """A run that has begun keeps the values that it began with, and every rank takes the main one's loader."""
+    for layer in config.recipe_layers(flags):
+        if layer.kind == "edits" and layer.values:
+            log.info(f"Taking {', '.join(layer.values)} from {layer.path}, which differs from the built-in recipe.")
     kept = ranks.decide(lambda: run.kept_settings(settings, config.choices(flags)))
     settings, flags = settings.model_copy(update=kept), {**flags, **kept}
     job = ranks.following_main(
-        lambda loader: prepare(settings, flags, ranks, loader), str(settings.loader), lambda job: job.loader_name
+        lambda how: prepare(settings, flags, ranks, *how),
+        (str(settings.loader), ranks.decide(run.precedent)),
+        lambda job: (job.loader_name, job.precedent),
     )
     if len(set(ranks.gather(job.fingerprint))) > 1:
         raise ranks.shared(InputError("--data is not the same shard set on every node."))
@@ -85,7 +92,7 @@ def _fit(job: Job, run: Run, ranks: Ranks, choices: config.Choices) -> dict[str,
         source = Source(job.loader, ranks)
     engine = make_engine(task, settings, plan, ranks, source, state, range(position.step, job.schedule.total_steps))
     del state
-    ranks.decide(lambda: run.start(job.schedule, job.fingerprint, position.step, choices, engine.plan))
+    ranks.decide(lambda: run.start(job, position.step, choices, engine.plan))
     log.info(
         f"Training {settings.backbone} at {settings.image_size} px in {plan.precision}, with {ranks.count} "
         f"process(es) on {ranks.device.type} and the {plan.loader} loader, under {plan.engine_name()}."
@@ -96,4 +103,7 @@ def _fit(job: Job, run: Run, ranks: Ranks, choices: config.Choices) -> dict[str,
     model_step = trainer.train()
     if stopped := job.schedule.out_of_patience(position):
         log.info(f"Stopping, since validation has not improved {settings.patience} times in a row.")
-    return {"steps": position.step, "stopped_early": stopped, "model_step": model_step}
+    result = {"steps": position.step, "stopped_early": stopped, "model_step": model_step}
+    return result | {
+        "beats_guessing": ranks.decide(lambda: trainer.validation.beats_guessing(run.metrics(), model_step))
+    }

@@ -14,6 +14,7 @@ optimizer: sgd
 momentum: 0.9
 weight_decay: 0.001
 lr: 0.1
+fit_backbone: false
 schedule: plateau
 lr_decay: 0.1
 select_by: accuracy

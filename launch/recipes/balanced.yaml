@@ -1,4 +1,6 @@
 # facetrain train --data DIR --out RUN
-# The default: the VMER protocol, with every class an equal share of each batch and drawn from all of its data.
+# The default: the VMER protocol, with every class an equal share of each batch unless it is tiny.
 base: vmer
-sampling: balanced
+sampling: auto
+select_by: auto
+fit_backbone: true

@@ -3,6 +3,7 @@
 image_size: 224
 optimizer: adam
 lr: 0.0005             # Our choice: a VGG climbs to this over 200 steps, or it learns nothing.
+fit_backbone: false    # The paper has one rate for all.
 lr_decay: 0.5
 lr_decay_epochs: 6
 weight_decay: 0.00005  # Our reading: an L2 penalty on every parameter.

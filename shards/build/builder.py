@@ -1,6 +1,6 @@
 """`facetrain shards build`: check the request, then extract every input that is not yet in the spool."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +9,8 @@ import cv2
 
 from shards import files, locks
 from shards.build import extract
-from shards.build.listing import Listing, changed
+from shards.build.earlier import Changed, Indexed, Spooled
+from shards.build.listing import Listing
 from shards.build.merge import finish, tidy
 from shards.build.spool import Part, Writer
 from shards.datasets import Dataset, open_dataset
@@ -38,9 +39,12 @@ def build(
     with processes(workers) as pool:
         dataset = open_dataset(settings, sources, labels)
         settings = _resolve(settings, dataset)
-        listing = Listing(dataset.items(members(sources, out, tars=dataset.reads_tars)), settings)
+
+        def listing() -> Listing:
+            return Listing(dataset.items(members(sources, out, tars=dataset.reads_tars)), settings)
+
         if (out / MANIFEST).exists():
-            _check_finished(out, settings, listing)
+            _check_finished(pool, workers, out, settings, listing())
             return
         if settings.detector in ("yunet", "res10"):
             load_detector(settings.detector, settings.threshold)  # Download once, and fail before any work.
@@ -48,7 +52,9 @@ def build(
         _check_folder(out, settings, share)
         share.folder.mkdir(parents=True, exist_ok=True)
         with locks.claim(share.folder / "lock", f"{out}, part {share.number}/{share.of}" if part else str(out)):
-            _extract(pool, workers, listing, share, settings, dataset)
+            _note_start(share, settings, dataset)
+            can_list_again = all(source.is_dir() or source.is_file() for source in sources)
+            _extract(pool, workers, listing, share, can_list_again)
         if part:
             log.info(f"This part is done. When all {share.of} are, run: facetrain shards merge {out}")
         else:
@@ -82,12 +88,27 @@ def _refuse_other_settings(out: Path, before: dict[str, object], settings: Build
         raise InputError(f"{out} was built with other settings: {'; '.join(found)}. Repeat them, or use another --out.")
 
 
-def _check_finished(out: Path, settings: BuildSettings, listing: Listing) -> None:
-    manifest = ShardSet(out).manifest
-    _refuse_other_settings(out, manifest.settings, settings)
-    listing.walk()
-    if listing.reached() != (manifest.inputs["count"], manifest.inputs["digest"]):
-        raise changed(out)
+def _refusal(out: Path, change: Changed) -> InputError:
+    which = f"{change.args[1]} is not the file" if change.args[1] else "The sources' files or labels are not those"
+    return InputError(f"{which} that {out} was built from. Put them back as they were, or build into another --out.")
+
+
+def _check_finished(pool: Executor, workers: int, out: Path, settings: BuildSettings, listing: Listing) -> None:
+    """Every file is read again, since one may have been replaced by another of its size."""
+    data = ShardSet(out)
+    _refuse_other_settings(out, data.manifest.settings, settings)
+    indexed = Indexed(data)
+    try:
+        with closing(Progress("Compared", "batches of images")) as progress:
+            for tried_again, _, position in in_order(pool, extract.run, listing.checks(indexed), 4 * workers):
+                for row in tried_again.select(["ordinal", "key", "source", "reason"]).to_pylist():
+                    if not row["reason"] and not indexed.has(row["key"]):
+                        raise Changed(row["ordinal"], row["source"])
+                progress.advance(1, position)
+        if listing.reached() != (data.manifest.inputs["count"], data.manifest.inputs["digest"]):
+            raise Changed(0, None)
+    except Changed as change:
+        raise _refusal(out, change) from None
     tidy(out)
     log.info(f"{out} is already built from these inputs.")
 
@@ -105,17 +126,34 @@ def _check_folder(out: Path, settings: BuildSettings, share: Part) -> None:
                 raise InputError(f"{out} was begun in {other.of} part(s), not {share.of}. Repeat that --part.")
 
 
-def _extract(
-    pool: Executor, workers: int, listing: Listing, part: Part, settings: BuildSettings, dataset: Dataset
-) -> None:
+def _note_start(part: Part, settings: BuildSettings, dataset: Dataset) -> None:
     labels = {name: label.model_dump() for name, label in dataset.labels.items()}
     about = {"labels": labels, "layout": dataset.layout, "face_ratios": dataset.face_ratios}
     part.write_note("started", {"settings": settings.model_dump(), **about})
-    if done := part.reached()[0]:
+
+
+def _extract(pool: Executor, workers: int, listing: Callable[[], Listing], part: Part, can_list_again: bool) -> None:
+    """Changed sources are refused, unless files were missing before. Then the work is redone from the first change."""
+    out = part.folder.parents[1]
+    spooled = Spooled(part.spools(), part.done())
+    may_redo = spooled.lacked_files and can_list_again and not any(out.glob("*/*.tar"))
+    while True:
+        try:
+            return _extract_rest(pool, workers, listing(), part, spooled)
+        except Changed as change:
+            if not may_redo:
+                raise _refusal(out, change) from None
+            log.info("Some files were missing before, and the sources have changed since. Reading on from the change.")
+            part.forget_from(change.args[0])
+
+
+def _extract_rest(pool: Executor, workers: int, listing: Listing, part: Part, spooled: Spooled) -> None:
+    if done := part.done():
         log.info(f"Resuming after {done:,} inputs.")
     with closing(Progress("Read", "images")) as progress, closing(Writer(part.folder)) as writer:
-        for batch, reached, position in in_order(pool, extract.run, listing.tasks(part), 4 * workers):
-            writer.add(batch, *reached)
-            progress.advance(len(batch), position)
+        for batch, reached, position in in_order(pool, extract.run, listing.tasks(part, spooled), 4 * workers):
+            if len(batch):
+                writer.add(batch, *reached)
+                progress.advance(len(batch), position)
     count, digest = listing.reached()
     part.write_note("done", {"inputs": {"count": count, "digest": digest}})

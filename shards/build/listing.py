@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import xxhash
 
+from shards.build.earlier import Changed, Indexed, Spooled
 from shards.build.extract import Job, Task
 from shards.build.spool import Part, labels_json
 from shards.datasets import Item
@@ -37,8 +38,8 @@ class Listing:
             labels = self._labels(entry.labels)
             self._check_split(entry.split, item.source)
             reason = entry.fault or (member and member.fault) or ("no label" if labels == "{}" else None)
-            job = Job(self.count, item.source, entry.split, entry.identity, labels, entry.box, reason, b"")
-            self._digest.update(f"{job[1:-1]}{member and member.size}".encode())
+            job = Job(self.count, item.source, entry.split, entry.identity, labels, entry.box, reason)
+            self._digest.update(f"{job[1:7]}{member and member.size}".encode())
             self.count += 1
             yield job, item
 
@@ -69,36 +70,49 @@ class Listing:
                 f"digits, spaces, _ and -, and there may be {MAX_SPLITS:,} splits at most."
             )
 
-    def walk(self) -> None:
-        for _ in self._jobs():
-            pass
+    def tasks(self, part: Part, spooled: Spooled) -> Iterator[Task]:
+        """The inputs of `part` that are not yet in its spool, and a check of those whose files have been touched."""
+        return self._in_tasks(self._jobs_of(part, spooled))
 
-    def tasks(self, part: Part) -> Iterator[Task]:
-        """The inputs that belong to `part` and are not yet in its spool."""
-        done = part.reached()
+    def _jobs_of(self, part: Part, spooled: Spooled) -> Iterator[tuple[Job, Item]]:
+        marks, done, agreed = part.marks(), part.done(), 0
+        for job, item in self._jobs():
+            if self.count in marks:
+                if self.reached() != (self.count, marks[self.count]):
+                    raise Changed(agreed, None)
+                agreed = self.count
+            if job.ordinal // TASK_JOBS % part.of != part.number:
+                continue
+            if self.count > done:
+                yield job, item
+            elif item.member and not job.reason:
+                expected = spooled.expected(job.ordinal, item.member.stamp)
+                if expected is not None:
+                    yield job._replace(expected=expected), item
+        if self.count < done:
+            raise Changed(agreed, None)
+
+    def checks(self, indexed: Indexed) -> Iterator[Task]:
+        """For a finished set: a check of each input in its index, and another try at each that it rejected."""
+
+        def jobs() -> Iterator[tuple[Job, Item]]:
+            for job, item in self._jobs():
+                if not job.reason:
+                    yield job._replace(expected=indexed.expected(job.key)), item
+
+        return self._in_tasks(jobs())
+
+    def _in_tasks(self, wanted: Iterable[tuple[Job, Item]]) -> Iterator[Task]:
         jobs: list[Job] = []
         weight, position = 0, 0.0
-        for job, item in self._jobs():
-            if self.count == done[0] and self.reached() != done:
-                raise changed(part.folder.parents[1])
-            if self.count <= done[0] or job.ordinal // TASK_JOBS % part.of != part.number:
-                continue
-            if item.member:
-                position = item.member.position
+        for job, item in wanted:
+            if member := item.member:
+                position = member.position
                 if not job.reason:
-                    job, weight = job._replace(content=item.member.portable()), weight + item.member.size
+                    job, weight = job._replace(content=member.portable(), stamp=member.stamp), weight + member.size
             jobs.append(job)
             if len(jobs) == TASK_JOBS or weight >= TASK_BYTES:
                 yield Task(self._settings, jobs, self.reached(), position)
                 jobs, weight = [], 0
-        if self.count < done[0]:
-            raise changed(part.folder.parents[1])
         if jobs:
             yield Task(self._settings, jobs, self.reached(), position)
-
-
-def changed(out: object) -> InputError:
-    return InputError(
-        f"The sources' files or labels are not those that {out} was built from. "
-        "Put them back as they were, or build into another --out."
-    )

@@ -1,37 +1,26 @@
 """Turning finished parts into a shard set. A build on one machine is a merge of one part."""
 
 import shutil
-from collections import Counter
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from shards import files, locks
 from shards.build import pack, spool
 from shards.build.audit import audit
-from shards.build.plan import Classes, Rows, leak_groups, plan_shards
+from shards.build.losses import refuse_great_losses
+from shards.build.plan import Classes, Rows, copy_groups, leak_groups, plan_shards
 from shards.build.spool import Part
 from shards.crop import face_ratio
 from shards.errors import InputError, differences, unknown
 from shards.format import DUPLICATES, INDEX, MANIFEST, REJECTED, WORK, Framing, Label, Manifest, Shard, Summary
+from shards.framing import measured, sample_places
 from shards.progress import Progress
 from shards.settings import BuildSettings
 from shards.workers import in_order, processes
-
-CAUSES = {
-    "no label": "the source or --format is wrong, or the labels belong to other images; expected {layout}",
-    "missing file": "the source is not the folder that holds the listed images, or only some of them are there",
-    "no face": "the images are tight face crops or not photos; for crops, use --detector none",
-    "no box": "the box files belong to other images",
-    "bad box": "the boxes are not x, y, width and height in pixels of these images",
-    "not an image": "the source holds archives or other files; name each archive as a source",
-    "repeated name": "the same source was given twice",
-    "conflicting rows": "the label files disagree about the same images",
-    "side image": "each sample holds masks or other views beside its photo",
-    "repeated row": "the same label file was given twice",
-}
 
 
 def merge(out: Path, workers: int, max_rejected: float = 0.5) -> None:
@@ -66,18 +55,21 @@ def _assemble(out: Path, pool: Executor, workers: int, max_rejected: float) -> N
     if len(rows["key"]) != about["inputs"]["count"]:
         raise spool.damaged(out / WORK / "*", f"{len(rows['key']):,} inputs, not {about['inputs']['count']:,}")
     classes = Classes(rows, {name: Label(**label) for name, label in about["labels"].items()}, settings.keep_labels)
+    rows.columns["copy_group"] = copy_groups(rows)
     summary = audit(out, rows, classes)
-    _refuse_if_mostly_rejected(out, summary, about, max_rejected)
-    main_label = settings.main_label or next(iter(classes.labels))
+    main_label = settings.main_label or next(iter(classes.labels), "")
+    refuse_great_losses(out, rows, classes, main_label, about["layout"], max_rejected)
     if main_label not in classes.labels:
         raise unknown("label", main_label, classes.labels)
+    framing = _framing(settings, about["face_ratios"], summary)
+    measuring = pool.submit(measured, framing, _sample(rows)) if settings.detector in ("none", "boxes") else None
     shards = _write_shards(out, pool, workers, rows, classes, main_label, settings.shard_size)
     Manifest(
         settings=about["settings"],
         inputs=about["inputs"],
         main_label=main_label,
         labels=classes.labels,
-        framing=_framing(settings, about["face_ratios"], summary),
+        framing=measuring.result() if measuring else framing,
         summary=summary,
         files={name: files.sha256(out / name) for name in (INDEX, REJECTED, DUPLICATES)},
         shards=shards,
@@ -106,24 +98,11 @@ def _agreeing_parts(out: Path) -> tuple[list[Part], dict[str, Any]]:
     return list(notes), about
 
 
-def _refuse_if_mostly_rejected(out: Path, summary: Summary, about: dict[str, Any], limit: float) -> None:
-    reasons = sum(map(Counter, summary.rejected.values()), Counter[str]())
-    total, rejected = about["inputs"]["count"], reasons.total()
-    if rejected == total or rejected > limit * total:
-        reason, count = reasons.most_common(1)[0]
-        cause = CAUSES.get(reason, "the download is damaged or incomplete").format(layout=about["layout"])
-        raise InputError(
-            f"{rejected:,} of {total:,} inputs were rejected, {count:,} of them for '{reason}'. Most likely {cause}. "
-            f"{out / REJECTED} lists them. Delete {out} to start afresh"
-            + ("." if rejected == total else ", or accept the loss with --max-rejected 1.")
-        )
-
-
 def _write_shards(
     out: Path, pool: Executor, workers: int, rows: Rows, classes: Classes, main_label: str, shard_size: int
 ) -> list[Shard]:
     planned = plan_shards(rows, classes, main_label, shard_size)
-    groups = leak_groups(rows["identity_hash"][rows.kept], rows["content_hash"][rows.kept])
+    groups = leak_groups(*(rows[name][rows.kept] for name in ("identity_hash", "content_hash", "copy_group")))
     pieces = [out / WORK / f"index-{number}.arrow" for number in range(len(planned))]
 
     def task(number: int) -> pack.Task:
@@ -131,9 +110,8 @@ def _write_shards(
         kept = rows.kept[members]
         codes = {name: classes.of(name, kept) for name in classes.labels}
         places = list(rows.locate(kept))
-        return pack.Task(
-            out, planned[number].path, pieces[number], places, groups[members], classes.labels, codes, main_label
-        )
+        path, piece, copies = planned[number].path, pieces[number], rows["copy_group"][kept]
+        return pack.Task(out, path, piece, places, groups[members], copies, classes.labels, codes, main_label)
 
     shards: list[Shard] = []
     progress = Progress("Packed", "samples")
@@ -148,9 +126,10 @@ def _write_shards(
 
     schema = spool.read(pieces[0]).schema.remove_metadata()
     repetitive = ["split", "shard", "identity", "crop_size", *classes.labels]
+    compression = {name: "none" if name == "photo_sketch" else "snappy" for name in schema.names}
     with (
         files.atomic(out / INDEX, out / WORK) as temporary,
-        pq.ParquetWriter(temporary, schema, use_dictionary=repetitive) as writer,
+        pq.ParquetWriter(temporary, schema, use_dictionary=repetitive, compression=compression) as writer,
     ):
         for piece, shard in zip(pieces, shards, strict=True):
             writer.write_batch(spool.read(piece), row_group_size=shard.count)
@@ -161,3 +140,8 @@ def _framing(settings: BuildSettings, known: dict[str, float], summary: Summary)
     if settings.detector != "none":
         return Framing(face_ratio=face_ratio(settings.margin), aligned=settings.align)
     return Framing(face_ratio=settings.face_ratio or known.get(str(summary.face_sizes["50"]), known.get("any")))
+
+
+def _sample(rows: Rows) -> list[bytes]:
+    by_key = rows.kept[np.argsort(rows["key"][rows.kept])]
+    return rows.jpegs(by_key[sample_places(len(by_key))])

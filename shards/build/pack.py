@@ -11,8 +11,8 @@ import xxhash
 
 from shards import files, tar
 from shards.build import spool
-from shards.build.plan import Ints
 from shards.format import WORK, Label
+from shards.groups import Ints
 
 
 class Task(NamedTuple):
@@ -21,6 +21,7 @@ class Task(NamedTuple):
     piece: Path  # Where its rows of the index go. That file's presence says that the shard is whole.
     places: list[tuple[Path, Ints]]
     leak_groups: Ints
+    copy_groups: Ints
     labels: dict[str, Label]
     codes: dict[str, Ints]
     main_label: str
@@ -72,6 +73,8 @@ def run(task: Task) -> str:
         **{name: rows[name] for name in ("checksum", "box", "crop_size")},
         "record_checksum": pa.array(record_checksums, pa.uint64()),
         "leak_group": task.leak_groups[order],
+        "copy_group": task.copy_groups[order],
+        "photo_sketch": rows["photo_sketch"],
         **names,
     }
     spool.write(task.piece, pa.table(index, metadata={"sha256": digest.hexdigest()}))
@@ -84,10 +87,5 @@ def _gather(places: list[tuple[Path, Ints]]) -> tuple[pa.Table, list[tuple[Path,
     for path, rows in places:
         batch = spool.read(path)
         small.append(batch.drop_columns("jpeg").take(rows))
-        _, offsets, content = batch["jpeg"].buffers()
-        bounds, view = np.frombuffer(offsets, np.int32), memoryview(content)
-        jpegs += [
-            (path, bytes(view[start:end]))
-            for start, end in zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)
-        ]
+        jpegs += [(path, jpeg) for jpeg in spool.jpegs_in(batch, rows)]
     return pa.Table.from_batches(small), jpegs

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from shards.build import spool
+from shards.copies import sketch
+from shards.copies.search import find_copies
 from shards.format import Label
+from shards.groups import Ints, equal_pairs, joined, repeated
 from shards.tables import fold
 
 MAX_SEPARATE_CLASSES = 16
 MAX_SHARD_BYTES = 192 << 20
-
-Ints = NDArray[np.integer]
 
 
 class Rows:
@@ -60,19 +60,18 @@ class Rows:
         for number in np.flatnonzero(np.diff(bounds)).tolist():
             yield self.spools[number], rows[bounds[number] : bounds[number + 1]] - self.starts[number]
 
+    def sketches(self, rows: Ints) -> sketch.Sketches:
+        order = np.argsort(rows)
+        found, filled = np.empty((len(rows), sketch.BYTES), np.uint8), 0
+        for path, places in self.locate(rows[order]):
+            found[order[filled : filled + len(places)]] = sketch.sketches_in(spool.read(path)["photo_sketch"])[places]
+            filled += len(places)
+        return found
 
-def repeated(values: Ints) -> NDArray[np.bool_]:
-    """Which values occur more than once."""
-    ordered = np.sort(values)
-    return among(values, ordered[1:][ordered[1:] == ordered[:-1]])
-
-
-def among(values: Ints, ordered: Ints) -> NDArray[np.bool_]:
-    """`np.isin` for a sorted second array, in a fraction of its memory."""
-    if not len(ordered):
-        return np.zeros(len(values), bool)
-    found: NDArray[np.bool_] = ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
-    return found
+    def jpegs(self, rows: Ints) -> list[bytes]:
+        ascending, places = np.unique(rows, return_inverse=True)
+        found = [jpeg for path, some in self.locate(ascending) for jpeg in spool.jpegs_in(spool.read(path), some)]
+        return [found[place] for place in places]
 
 
 class Classes:
@@ -103,6 +102,10 @@ class Classes:
         """Class numbers, with -1 for unknown."""
         return self._codes[label][self._rows["labels"][rows]]
 
+    def counts(self, label: str, rows: Ints) -> Ints:
+        """How many of the rows each class has."""
+        return np.bincount(self.of(label, rows) + 1, minlength=len(self.labels[label].classes) + 1)[1:]
+
 
 def _natural(name: str) -> list[tuple[int, str]]:
     """Sorts `9` before `10`."""
@@ -112,28 +115,22 @@ def _natural(name: str) -> list[tuple[int, str]]:
     ]
 
 
-def leak_groups(identities: Ints, contents: Ints) -> Ints:
-    """One number for all the rows that are joined, directly or not, by an identity or an identical source file."""
-    groups = np.where(identities != 0, identities, contents)
-    twins = np.flatnonzero(repeated(contents))
-    twins = twins[np.argsort(contents[twins], kind="stable")]
-    joined = (np.diff(contents[twins]) == 0) & (np.diff(groups[twins]) != 0)
-    parents: dict[int, int] = {}
+def copy_groups(rows: Rows) -> Ints:
+    """For each row, a number that it shares with the other copies of its photo; 0 if there is none."""
+    order = np.argsort(rows["key"][rows.kept])  # So that the way in which the spool was cut up has no say.
+    by_key = rows.kept[order]
+    firsts = find_copies(rows.sketches(by_key), lambda places: rows.jpegs(by_key[places]))
+    copies = np.flatnonzero(firsts != np.arange(len(firsts)))
+    groups = joined(rows["face_hash"][rows.kept], order[copies], order[firsts[copies]])
+    of_all = np.zeros(len(rows["key"]), np.uint64)
+    of_all[rows.kept] = np.where(repeated(groups), groups, 0)
+    return of_all
 
-    def root(group: int) -> int:
-        while (parent := parents.get(group, group)) != group:
-            parents[group] = parents.get(parent, parent)
-            group = parent
-        return group
 
-    for pair in zip(groups[twins[1:][joined]].tolist(), groups[twins[:-1][joined]].tolist(), strict=True):
-        low, high = sorted(map(root, pair))
-        parents[high] = low
-    merged = np.array(sorted(parents), np.uint64)
-    roots = np.array([root(group) for group in merged.tolist()], np.uint64)
-    moved = among(groups, merged)
-    groups[moved] = roots[np.searchsorted(merged, groups[moved])]
-    return groups
+def leak_groups(identities: Ints, contents: Ints, copies: Ints) -> Ints:
+    """One number for all the rows that are joined, directly or not, by an identity, a source file or a copy group."""
+    pairs = np.concatenate([equal_pairs(contents), equal_pairs(copies, but=0)], axis=1)
+    return joined(np.where(identities != 0, identities, contents), *pairs)
 
 
 @dataclass

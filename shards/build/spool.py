@@ -7,11 +7,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shards import files
+from shards.copies import sketch
 from shards.errors import InputError
 from shards.format import FORMAT_VERSION, WORK
+from shards.groups import Ints
 
 SCHEMA = pa.schema(
     {
@@ -22,14 +25,16 @@ SCHEMA = pa.schema(
         "identity": pa.string(),
         "identity_hash": pa.uint64(),  # 0 without an identity.
         "labels": pa.string(),  # JSON
+        "stamp": pa.uint64(),  # Of its file, when that was listed.
+        "content_hash": pa.uint64(),  # The start of source_hash; null if the file was not read.
         "reason": pa.string(),  # Null unless the input was rejected; the columns below are null if it was.
         "source_hash": pa.string(),
-        "content_hash": pa.uint64(),  # The start of source_hash.
         "face_hash": pa.uint64(),  # The same, mixed with the box if the dataset gave one.
         "box": pa.list_(pa.int32()),
         "face_size": pa.int32(),
         "crop_size": pa.int32(),
         "checksum": pa.uint64(),
+        "photo_sketch": pa.binary(sketch.BYTES),  # Zeros if it was rejected.
         "jpeg": pa.binary(),
     }
 )
@@ -52,6 +57,12 @@ def write(path: Path, table: pa.Table) -> None:
         writer.write_table(table.combine_chunks())
 
 
+def jpegs_in(batch: pa.RecordBatch, rows: Ints) -> list[bytes]:
+    _, offsets, content = batch["jpeg"].buffers()
+    bounds, view = np.frombuffer(offsets, np.int32), memoryview(content)
+    return [bytes(view[start:end]) for start, end in zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)]
+
+
 def damaged(path: Path, cause: str) -> InputError:
     return InputError(f"The work file {path} is damaged ({cause}). Delete its folder, then run the build again.")
 
@@ -71,7 +82,13 @@ class Part:
     def note(self, name: str) -> dict[str, Any] | None:
         """`started` holds the build's settings; `done` says what the listing held."""
         path = self.folder / f"{name}.json"
-        return files.read_sealed(path, FORMAT_VERSION) if path.exists() else None
+        if not path.exists():
+            return None
+        note = files.read_sealed(path, FORMAT_VERSION)
+        if note["format_version"] < FORMAT_VERSION:
+            out = self.folder.parents[1]
+            raise InputError(f"An earlier release began the build of {out}. Delete that folder, and build it again.")
+        return note
 
     def write_note(self, name: str, content: dict[str, Any]) -> None:
         files.write_sealed(self.folder / f"{name}.json", {"format_version": FORMAT_VERSION, **content})
@@ -79,12 +96,20 @@ class Part:
     def spools(self) -> list[Path]:
         return sorted(self.folder.glob("[0-9]*.arrow"))
 
-    def reached(self) -> tuple[int, str]:
-        """How many inputs of the listing are dealt with, and their digest."""
-        if not (spools := self.spools()):
-            return 0, ""
-        count, digest = spools[-1].stem.split("-")
-        return int(count), digest
+    def marks(self) -> dict[int, str]:
+        """For each spool file, how many inputs of the listing it reaches to, and their digest."""
+        return {int(count): digest for count, digest in (path.stem.split("-") for path in self.spools())}
+
+    def done(self) -> int:
+        """How many inputs of the listing are dealt with."""
+        return max(self.marks(), default=0)
+
+    def forget_from(self, ordinal: int) -> None:
+        """Drop the work on that input and on all later ones."""
+        (self.folder / "done.json").unlink(missing_ok=True)
+        for path, count in reversed(list(zip(self.spools(), self.marks(), strict=True))):
+            if count > ordinal:
+                path.unlink()
 
 
 class Writer:

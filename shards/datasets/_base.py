@@ -157,6 +157,8 @@ class ListedDataset(Dataset):
         return self.listed[name]
 
     def items(self, members: Iterable[Member]) -> Iterator[Item]:
+        self._found.clear()
+        self._examples.clear()
         yield from super().items(members)
         for name in sorted(self.listed.keys() - self._found.keys()):
             for entry in self.listed[name]:

@@ -1,15 +1,16 @@
-"""A table with a `file` column, perhaps `split`, `identity` and `x,y,w,h`; each other column is a label."""
+"""A table with a `file` column, perhaps `split`, an identity and `x,y,w,h`; each other column is a label."""
 
 import sys
 
 from shards.datasets._base import FILE_COLUMN, Entry, LabelFiles, ListedDataset, box_in, split_in, split_of_file
 from shards.errors import InputError
 from shards.format import Label
+from shards.progress import log
 from shards.settings import BuildSettings
 from shards.sources import clean_name
-from shards.tables import Table, cell_value, fold
+from shards.tables import Table, cell_value, fold, identity_columns
 
-NOT_LABELS = {"", "file", "split", "identity", *"xywh"}
+NOT_LABELS = {"", "file", "split", *"xywh"}
 
 
 class Reader(ListedDataset):
@@ -27,9 +28,15 @@ class Reader(ListedDataset):
             raise table.error(f"a box needs the columns x, y, w and h, but there are only {', '.join(box_columns)}")
         if box_columns:  # A detector might find another face than the one that the row describes.
             self.has_boxes, self.detector = True, "boxes"
-        names = [name for name in table.columns if name not in NOT_LABELS and not name.startswith("unnamed:")]
+        people = identity_columns(table.columns)
+        if people and people != ["identity"]:
+            log.info(f"In {table.path.name}, the column {people[0]} is the identity. Who is shown is never a label.")
+        names = [
+            name for name in table.columns if name not in {*NOT_LABELS, *people} and not name.startswith("unnamed:")
+        ]
         if not names:
-            raise InputError(f"{table.path} has no label column, only {', '.join(table.columns)}.")
+            hint = f" If {people[0]} does not say who is shown, rename it." if people else ""
+            raise InputError(f"{table.path} has no label column, only {', '.join(table.columns)}.{hint}")
         self.labels.update({name: Label() for name in names})
         names = [name for name in names if not keep or name in map(fold, keep)]
         named_split = split_of_file(table.path)
@@ -39,6 +46,7 @@ class Reader(ListedDataset):
             name = clean_name(row["file"])
             split = sys.intern(row["split"].lower() if "split" in row else split_in(name) or named_split or "all")
             labels = {label: cell_value(row[label]) for label in names}
-            identity = (person := cell_value(row.get("identity", ""))) and sys.intern(person.lower())
+            person = cell_value(row[people[0]]) if people else None
+            identity = sys.intern(person.lower()) if person else None
             box = box_in(table, [row[column] for column in box_columns])
             self.add(name, Entry(split, labels, identity, box, None if split else "no split"))

@@ -14,7 +14,7 @@ def test_the_vmer_recipe_keeps_the_published_values():
     published = {"optimizer": "adam", "lr": 5e-4, "lr_decay": 0.5, "lr_decay_epochs": 6, "weight_decay": 5e-5}
     published |= {"batch_size": 64, "sampling": "prior", "augment": "vmer", "epochs": 20, "patience": 3}
     assert config.resolve({**PLACES, "recipe": "vmer"}).model_dump(include=set(published)) == published
-    assert config.resolve(PLACES).model_dump(include=set(published)) == published | {"sampling": "balanced"}
+    assert config.resolve(PLACES).model_dump(include=set(published)) == published | {"sampling": "auto"}
 
 
 @pytest.mark.parametrize("name", config.recipes())

@@ -148,7 +148,7 @@ def test_identical_files_conflicts_and_overlap_are_reported(tmp_path):
     for name, seed in {"train/a/1": 1, "train/b/2": 1, "train/a/3": 2, "test/a/4": 2, "train/b/5": 3}.items():
         picture(tmp_path / f"photos/{name}.jpg", seed)
     said = build(tmp_path / "photos", tmp_path / "set", *FOLDER)
-    assert "4 in 2 groups, 1 of them with conflicting" in said and "0 identities and 1 identical files" in said
+    assert "4 in 2 groups, 1 of them with conflicting" in said and "0 identities and 1 photos" in said
     flags = {row["source"][-5]: row["conflict"] for row in csv_rows(tmp_path / "set/duplicates.csv")}
     assert flags == {"1": "yes", "2": "yes", "3": "no", "4": "no"}
     assert len({row["leak_group"] for row in index_of(tmp_path / "set")}) == 3
@@ -161,13 +161,20 @@ def test_past_sixteen_classes_shards_are_mixed(tmp_path):
     assert {row["shard"] for row in index_of(tmp_path / "set")} == {"all/mixed-00000.tar"}
 
 
-@given(st.lists(st.tuples(st.integers(0, 12), st.integers(100, 125)), min_size=1, max_size=40))
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 12), st.integers(100, 125), st.sampled_from([0] * 20 + [1, 2, 3])),
+        min_size=1,
+        max_size=40,
+    )
+)
 def test_leak_groups_are_the_connected_components(rows):
-    identities, files = np.array(rows, np.uint64).T
+    identities, files, copies = np.array(rows, np.uint64).T
     linked = (files[:, None] == files) | ((identities[:, None] == identities) & (identities != 0))
+    linked |= (copies[:, None] == copies) & (copies != 0)
     for _ in range(6):
         linked = linked @ linked
-    groups = leak_groups(identities, files)
+    groups = leak_groups(identities, files, copies)
     assert ((groups[:, None] == groups) == linked).all()
 
 

@@ -174,7 +174,7 @@ def test_a_table_as_people_type_it(tmp_path):
         ("file,kind,x,y\n1.jpg,a,1,2", "x, y, w and h"),
         ("file,kind,x,y,w,h\n1.jpg,a,1,2,wide,4", "line 2: the box"),
         ("file,kind,x,y,w,h\n1.jpg,a,1,2,9,9\n1.jpg,b,9,9,9,9", "--detector boxes"),
-        ("file,name,\n1.jpg,Doe, J", "3 cells under 2 columns"),
+        ("file,kind,\n1.jpg,big, red", "3 cells under 2 columns"),
         ('file,kind,x,y,w,h\n1.jpg,a,"1,200",2,9,9', "thousands or a fraction"),
         ("file,kind\n", "no rows"),
         ("file,kind\n1.jpg,a\n1.jpg,b", "conflicting rows"),

@@ -1,7 +1,7 @@
+import dataclasses
 import functools
 import http.server
 import io
-import dataclasses
 import re
 import shutil
 import sys

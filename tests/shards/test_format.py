@@ -116,7 +116,7 @@ def test_verify_notices_any_file_changed_or_gone(shard_set, tmp_path, name):
 
 
 def test_a_later_format_is_refused(shard_set, tmp_path):
-    content = read_json(shard_set / "manifest.json") | {"format_version": 2}
+    content = read_json(shard_set / "manifest.json") | {"format_version": 99}
     del content["checksum"]
     files.write_sealed(tmp_path / "manifest.json", content)
     assert "Upgrade" in cli("shards", "info", tmp_path, status=2)

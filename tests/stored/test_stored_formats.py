@@ -6,6 +6,9 @@ that run when the same commit lengthened it to ten.
 format-2.tar.xz was written by commit 62d6829: 150 drawn faces, a `fast` run on them that was killed in its second
 epoch, the log of the same run left alone, and a finished experiment (format 1) of one such run.
 
+format-1-copies.tar.xz was written by commit 62d6829 too: a shard set in which each of 60 pictures has a re-saved copy,
+and whose column `person` became a label.
+
 Never write these again; add a file for each released format.
 """
 
@@ -13,10 +16,11 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dist_train import FaceLoader, load_model
-from tests.support import TINY, cli, crop_of, csv_rows, index_of, losses
+from tests.support import TINY, cli, contents, crop_of, csv_rows, index_of, losses
 
 FAST = ["--recipe", "fast", "--backbone", "timm/test_efficientnet", "--weights", "none", "--image-size", 32]
 FAST += ["--precision", "fp32", "--log-steps", 1]
@@ -94,3 +98,31 @@ def test_an_experiment_keeps_its_runs_and_its_model_gives_its_old_probabilities(
         [float(row["p_hat"]) for row in csv_rows(at / "predictions.csv")] for at in (run / "test", second / "scores")
     )
     assert new == pytest.approx(old, abs=1e-5)
+
+
+def test_an_early_set_keeps_copies_and_people_on_one_side_without_being_changed(tmp_path, empty_cache):
+    data = unpacked("1-copies", tmp_path) / "shards"
+    before, rows = contents(data), index_of(data)
+    flags = ["train", "--data", data, "--out", tmp_path / "run", *TINY, "--max-steps", 2]
+    assert "'person' says who is shown" in cli(*flags, status=2)
+    cli(*flags, "--label", "side")
+    loader = FaceLoader(data, label="side", image_size=32, batch_size=16)
+    parts = np.zeros(len(rows), int)
+    parts[loader.splits.holdout], parts[loader.splits.rows("test")] = 1, 2
+    for group in (lambda row: row["source"].partition("-")[0], lambda row: row["person"]):
+        known = [(group(row), part) for row, part in zip(rows, parts, strict=True) if group(row)]
+        assert len(set(known)) == len(dict(known)) and set(dict(known).values()) >= {0, 2}
+    assert {row["key"] for row in csv_rows(tmp_path / "run/test/predictions.csv")} == {
+        row["key"] for row, part in zip(rows, parts, strict=True) if part == 2
+    }
+    assert contents(data) == before and (tmp_path / "run/copies.safetensors").exists()
+
+
+def test_an_early_runs_record_leaves_its_model_folder_and_still_guards(second):
+    (run,) = (second / "experiment/runs").iterdir()
+    with (run / "model/README.md").open("a") as card:
+        card.write("MINE")
+    cli("report", run)
+    assert not (run / "model/seen.safetensors").exists() and "MINE" in (run / "model/README.kept-1.md").read_text()
+    said = cli("evaluate", run, "--data", second / "shards", "--split", "all", "--out", second / "scores")
+    assert "that the model trained or validated on" in said and "could not be checked" not in said

@@ -56,6 +56,7 @@ def _link(rank: int, folder: str) -> None:
     for _ in range(20):
         distributed.all_reduce(bucket)
     Path(folder, str(rank)).write_text(str(20 * bucket.nbytes / (time.perf_counter() - start)))
+    distributed.destroy_process_group()
 
 
 def check(bench: Bench) -> Rows:

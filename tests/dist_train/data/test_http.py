@@ -29,7 +29,7 @@ def size_of(folder):
 def test_a_server_with_ranges_needs_no_cache(shard_set, tmp_path):
     with FileServer(shard_set) as server:
         used = bytes_used_by_the_same_batches(FaceLoader(server.url, cache=tmp_path, cache_gb=0, **HOW), shard_set)
-    assert used < server.sent < 1.1 * used
+    assert used < server.sent - (shard_set / "index.parquet").stat().st_size < 1.1 * used
 
 
 def test_a_server_without_ranges_sends_each_shard_once(shard_set, tmp_path):

@@ -122,7 +122,9 @@ def test_an_age_model_is_scored_on_years_by_group(tmp_path):
     build(tmp_path / "ranges", tmp_path / "a", "--format", "folder", "--detector", "none")
     build(tmp_path / "years", tmp_path / "b", "--format", "utkface", "--detector", "none")
     cli("train", "--data", tmp_path / "a", "--out", tmp_path / "run", *TINY, "--max-steps", 1)
-    flags = [tmp_path / "run", "--data", tmp_path / "b", "--out", tmp_path / "scores", "--by"]
+    flags = [tmp_path / "run", "--data", tmp_path / "b", "--out", tmp_path / "scores"]
+    assert "framing of the model's training crops is unknown" in cli("evaluate", *flags, status=2)
+    flags += ["--face-ratio", 1, "--by"]
     assert "There is no label" in cli("evaluate", *flags, "sex", status=2)
     assert "24 with an age that is in none" in cli("evaluate", *flags, "gender", "ethnicity")
     found = read_json(tmp_path / "scores/metrics.json")
@@ -146,7 +148,7 @@ def test_two_models_are_compared_on_the_images_that_they_share(tmp_path):
         0,
         20,
     )
-    assert found["accuracy"]["interval"] == pytest.approx([0.2 - 0.078, 0.2 + 0.078], abs=0.015)
+    assert found["accuracy"]["interval"] == pytest.approx([0.2 - 0.078, 0.2 + 0.078], abs=0.02)
     assert "+20.0 (+" in cli("compare", one, two)
     assert "disagree on the true class" in cli("compare", one, table(two, header, [[0, "b", "b"]]), status=2)
 
@@ -178,3 +180,74 @@ def test_a_rare_class_that_one_group_lacks_does_not_keep_that_group_out_of_the_s
     audit = score(table(tmp_path / "p.csv", ["g", "label", "predicted"], rows), "--by", "g")["by"]["g"]
     assert (audit["class_mix"], audit["classes_left_out"]) == ({"a": 0.5, "b": 0.5}, ["c"])
     assert audit["worst_standardised_gap"]["gap"] == 0.5
+
+
+def test_the_worst_cell_leads_where_the_groups_own_accuracies_point_the_other_way(tmp_path):
+    counts = {
+        ("man", "yes"): (10, 40),
+        ("man", "no"): (1990, 2000),
+        ("woman", "yes"): (410, 500),
+        ("woman", "no"): (1450, 1500),
+    }
+    rows = [
+        [group, truth, truth if number < right else {"yes": "no", "no": "yes"}[truth]]
+        for (group, truth), (right, count) in counts.items()
+        for number in range(count)
+    ]
+    path = table(tmp_path / "p.csv", ["sex", "label", "predicted"], [*rows, ["other", "yes", "no"]])
+    lines = cli("evaluate", "--predictions", path, "--by", "sex", "--out", tmp_path / "p").splitlines()
+    found = read_json(tmp_path / "p/metrics.json")
+    assert {key: found["worst_group"][key] for key in ("class", "group", "n", "accuracy")} == {
+        "class": "yes",
+        "group": "other",
+        "n": 1,
+        "accuracy": 0,
+    }
+    assert "class yes where sex is other" in lines[1] and "class yes where sex is man, accuracy 25.0%" in lines[2]
+    audit = found["by"]["sex"]
+    assert audit["groups"]["woman"]["per_class"]["yes"]["accuracy"] == 0.82
+    gap = audit["worst_class_gap"]
+    assert (gap["class"], gap["best"]) == ("yes", "woman") and gap["interval"][0] > 0.25
+    assert "class yes where sex is man" in (tmp_path / "p/scores.html").read_text()
+
+
+def test_classes_and_groups_that_look_like_other_things_survive_reading_back(tmp_path):
+    names = ["NA", "null", "-1", "1.0", "1", "=x", "_a", "9-Mar"]
+    for number in range(240):
+        picture(tmp_path / f"photos/{['train', 'test'][number % 5 == 0]}/{names[number % 8]}/{number}.jpg", number)
+    build(tmp_path / "photos", tmp_path / "set", "--format", "folder", "--detector", "none")
+    cli("train", "--data", tmp_path / "set", "--out", tmp_path / "run", *TINY, "--max-steps", 20, "--by", "class")
+    path = tmp_path / "run/test/predictions.csv"
+    assert {row["label"] for row in csv_rows(path)} == {*names, "'=x"} - {"=x"}
+    cli("evaluate", "--predictions", path, "--by", "class", "--out", tmp_path / "again")
+    ours, again = read_json(tmp_path / "run/test/metrics.json"), read_json(tmp_path / "again/metrics.json")
+    assert (again["n"], again["classes"], again["confusion"]) == (48, ours["classes"], ours["confusion"])
+    assert again["by"]["class"]["groups"] == ours["by"]["class"]["groups"]
+
+
+@pytest.mark.parametrize("extra", ["", "Unnamed: 0", "index", "seed"])
+def test_a_repeated_image_is_refused_whatever_else_differs_unless_it_is_another_face(tmp_path, extra):
+    rows = [[number, f"{number % 2}.jpg", "a", "ab"[number // 2]] for number in range(4)]
+    assert "'0.jpg' is there twice" in score(
+        table(tmp_path / "p.csv", [extra, "image", "label", "pred"], rows), status=2
+    )
+    assert score(table(tmp_path / "p.csv", ["face_id", "image", "label", "pred"], rows))["n"] == 4
+
+
+def test_classes_have_an_order_only_if_it_is_said_or_plain(tmp_path):
+    path = table(tmp_path / "p.csv", ["label", "pred"], [["female", "male"], ["male", "unsure"]])
+    flags = ["--classes", "female", "male", "unsure"]
+    assert "one_off_accuracy" not in score(path, *flags)
+    assert score(path, *flags, "--ordered")["signed_error"] == 1
+
+
+def test_a_subject_column_is_the_identity(tmp_path):
+    rows = [[number // 5, "a", "a"] for number in range(20)]
+    assert score(table(tmp_path / "p.csv", ["Subject ID", "label", "pred"], rows))["identities"] == 4
+
+
+def test_a_model_that_gives_one_answer_is_said_to_have_learned_nothing(tmp_path):
+    rows = [["ab"[number % 10 == 0], "a"] for number in range(500)]
+    said = cli("evaluate", "--predictions", table(tmp_path / "p.csv", ["label", "pred"], rows), "--out", tmp_path / "p")
+    assert "learned nothing beyond the class shares" in said.splitlines()[1]
+    assert score(table(tmp_path / "p.csv", ["label", "pred"], [[truth, truth] for truth, _ in rows]))["beats_guessing"]

@@ -120,9 +120,9 @@ def test_looser_crops_are_reframed_to_the_models(evaluate, shard_set, rebuilt, t
 
 def test_framing_that_cannot_be_matched_is_refused_with_the_remedy(evaluate, rebuilt):
     assert "--margin 0.250" in evaluate(rebuilt("--margin", 0), status=2)
-    unmeasured = rebuilt("--detector", "none", name="whole")
-    assert "--face-ratio" in evaluate(unmeasured, status=2)
-    assert "no boxes" in evaluate(unmeasured, "--face-ratio", 0.5, status=2)
+    whole = rebuilt("--detector", "none", name="whole")
+    assert "--margin 0.250" in evaluate(whole, status=2)
+    assert "and 0.50 of a crop" in evaluate(whole, "--face-ratio", 0.5, status=2)
 
 
 def test_a_damaged_model_is_refused(evaluate, run, shard_set, tmp_path):

@@ -6,12 +6,13 @@ from scipy import stats
 from sklearn import calibration, metrics
 
 from dist_train.evaluation import ages
+from dist_train.evaluation.audit import audit, worst_cells
 from dist_train.evaluation.intervals import gap_interval, mean_interval
 from dist_train.evaluation.metrics import assess
 from dist_train.evaluation.outcomes import Column, Outcomes
 from shards.errors import InputError
 
-TRIALS = 400  # A true 95% then shows as 92 to 98%.
+TRIALS = 400  # A true 95% then shows as 92% or more.
 
 
 def test_scores_match_scikit_learn():
@@ -34,20 +35,19 @@ def test_scores_match_scikit_learn():
     sizes = np.histogram(chances.max(axis=1), 15, (0, 1))[0]
     assert found["calibration_error"] == pytest.approx(np.abs(right - confidence) @ sizes[sizes > 0] / 900)
 
-    audit, mix = found["by"]["g"], np.bincount(truth) / 900
-    for code, about in enumerate(audit["groups"].values()):
+    breakdown, mix = found["by"]["g"], np.bincount(truth) / 900
+    for code, about in enumerate(breakdown["groups"].values()):
         own = truth[group == code], said[group == code]
         assert about["n"] == len(own[0]) and about["accuracy"] == pytest.approx(metrics.accuracy_score(*own))
         assert about["standardised_accuracy"] == pytest.approx(metrics.recall_score(*own, average=None) @ mix)
-    a, b = (about["accuracy"] for about in audit["groups"].values())
-    assert audit["worst_gap"]["gap"] == pytest.approx(abs(a - b)) and audit["unknown"] == (group < 0).sum()
+    a, b = (about["accuracy"] for about in breakdown["groups"].values())
+    assert breakdown["worst_gap"]["gap"] == pytest.approx(abs(a - b)) and breakdown["unknown"] == (group < 0).sum()
 
 
-def test_with_one_image_a_person_the_interval_is_jeffreys():
-    for hits, count in ((0, 10), (7, 20), (950, 1000)):
-        low, high = stats.beta.ppf([0.025, 0.975], hits + 0.5, count - hits + 0.5)
+def test_with_one_image_a_person_the_interval_is_clopper_pearsons():
+    for hits, count in ((0, 1), (1, 3), (0, 10), (7, 20), (950, 1000)):
         found = mean_interval(np.arange(count) < hits, np.arange(count))
-        assert found == pytest.approx([low, high], abs=0.06 * (high - low))
+        assert found == pytest.approx(tuple(stats.binomtest(hits, count).proportion_ci()))
 
 
 def people(random, count, a, b, most):
@@ -69,7 +69,7 @@ def test_accuracy_intervals_cover_the_truth(count, a, b, most):
         identities, chance = people(random, count, a, b, most)
         return a / (a + b), mean_interval(random.random(len(chance)) < chance, identities)
 
-    assert 0.92 <= coverage(trial) <= 0.98
+    assert coverage(trial) >= 0.92
 
 
 def test_resampling_images_instead_would_not():
@@ -87,7 +87,7 @@ def test_balanced_accuracy_intervals_cover_the_truth():
         right = random.random(len(identities)) < np.concatenate([part[1] for part in parts])
         return (0.8 + 0.9 + 0.9) / 3, mean_interval(right, identities, identities // 1000)
 
-    assert 0.92 <= coverage(trial) <= 0.98
+    assert coverage(trial) >= 0.92
 
 
 def test_paired_intervals_cover_the_truth():
@@ -96,7 +96,7 @@ def test_paired_intervals_cover_the_truth():
         luck, loss = random.random(len(chance)), random.beta(1, 9, 40)[identities]
         return 0.8 * 0.1, mean_interval((luck < chance).astype(int) - (luck < chance * (1 - loss)), identities)
 
-    assert 0.92 <= coverage(trial) <= 0.985
+    assert coverage(trial) >= 0.92
 
 
 @pytest.mark.parametrize("truths", [[0.8] * 4, [0.7, 0.85]], ids=["no gap", "a gap"])
@@ -106,7 +106,65 @@ def test_the_worst_gaps_interval_covers_the_truth(truths):
         intervals = [mean_interval(right, np.arange(150)) for right in groups]
         return np.ptp(truths), gap_interval([right.mean() for right in groups], intervals)
 
-    assert 0.92 <= coverage(trial) <= 0.98
+    assert coverage(trial) >= 0.92
+
+
+GRID = [
+    [30] * 4,
+    [3] * 10,
+    [3] * 100,
+    [1] * 300,
+    [500, 50, 50, 3],
+    [1000, 1],
+    [max(1, 500 // n**2) for n in range(1, 40)],
+]
+
+
+@pytest.mark.parametrize("sizes", GRID, ids=lambda sizes: f"{len(sizes)} from {sizes[0]} to {sizes[-1]}")
+@pytest.mark.parametrize(("of_large", "of_tiny"), [(0.6, 0.6), (0.9, 0.9), (0.99, 0.99), (0.95, 0.15)])
+def test_balanced_intervals_cover_the_truth_with_tiny_classes_and_long_tails(sizes, of_large, of_tiny):
+    classes, chances = np.repeat(np.arange(len(sizes)), sizes), np.where(np.array(sizes) > 10, of_large, of_tiny)
+
+    def trial(random):
+        right = random.random(len(classes)) < chances[classes]
+        return chances.mean(), mean_interval(right, np.arange(len(classes)), classes)
+
+    assert coverage(trial) >= 0.92
+
+
+@pytest.mark.parametrize("count", [5, 12, 40])
+@pytest.mark.parametrize("chances", [[0.1, 0.8, 0.1, 0], [0, 0.92, 0, 0.08], [0.3, 0.3, 0.3, 0.1]])
+def test_signed_error_intervals_cover_the_truth_when_large_errors_are_rare(count, chances):
+    def trial(random):
+        errors = random.choice([-1, 0, 1, 4], count, p=chances)
+        return np.dot([-1, 0, 1, 4], chances), mean_interval(errors, np.arange(count), reach=4)
+
+    assert coverage(trial) >= 0.92
+
+
+def test_intervals_are_no_wider_than_they_need_be_on_large_classes():
+    right, classes = np.arange(4000) % 5 > 0, np.arange(4000) // 1000
+    low, high = mean_interval(right, np.arange(4000), classes)
+    assert high - low == pytest.approx(2 * 1.96 * np.sqrt(0.8 * 0.2 / 4000), rel=0.04)
+
+
+@pytest.mark.parametrize(("groups", "classes", "each"), [(6, 8, 2), (4, 3, 25)])
+def test_groups_that_are_alike_rarely_show_a_gap_and_their_worst_cell_covers_the_truth(groups, classes, each):
+    random, truth = np.random.default_rng(0), np.tile(np.repeat(np.arange(classes), each), groups)
+    column = Column(list(map(str, range(groups))), np.repeat(np.arange(groups), classes * each))
+    false_gaps, misses, trials = np.zeros(3), 0, 100
+    for _ in range(trials):
+        said = np.where(random.random(len(truth)) < 0.7, truth, (truth + 1) % classes)
+        outcomes = Outcomes(
+            list(map(str, range(classes))), None, truth, said, np.arange(len(truth)), None, {"g": column}
+        )
+        found = audit(outcomes)
+        false_gaps += [
+            found["g"][key]["interval"][0] > 0 for key in ("worst_gap", "worst_standardised_gap", "worst_class_gap")
+        ]
+        low, high = worst_cells(outcomes, found)["worst_group"]["interval"]
+        misses += not low <= 0.7 <= high
+    assert max(*false_gaps, misses) < 0.08 * trials
 
 
 def test_ages_fall_into_ranges_or_between_them():

@@ -1,13 +1,14 @@
 import csv
 import statistics
 
+import psutil
 import pytest
 
 from dist_train import config
 from dist_train.experiments.definition import ExperimentSettings
 from dist_train.experiments.planning import make_plan
 from dist_train.reporting import tables
-from tests.support import TINY, build, cli, contents, csv_rows, picture, read_json
+from tests.support import TINY, Program, build, cli, contents, csv_rows, picture, read_json
 
 GRID = """\
 title: Rates & <b>seeds</b>
@@ -80,7 +81,7 @@ def test_flags_scale_it_down_and_are_listed_as_departures(sets):
         ("settings: {label: age}", "There is no label"),
         ("studies: {../up: {}}", "names files"),
         ("settings: {data: other}", "Add --data other=DIR"),
-        ("settings: {data: vmer}\nscore_on: unmeasured", "nobody measured"),
+        ("settings: {data: vmer}\nscore_on: unmeasured", "is unknown"),
         (f"grid: {{seed: {list(range(40))}, epochs: {list(range(1, 40))}}}", "over 1,000 runs"),
     ],
 )
@@ -168,3 +169,15 @@ def test_a_run_is_done_again_if_the_users_recipe_changes_but_not_if_ours_does(sh
     for edited in ("dropout: 0.3", "", "dropout: 0.2\nlr: 0.003"):
         mine.write_text(lines + edited)
         assert "1 of 1 runs are still to do" in cli(*command, "--dry-run")
+
+
+@pytest.mark.slow
+def test_a_killed_experiments_run_saves_and_stops(shard_set, tmp_path):
+    (tmp_path / "e.yaml").write_text("settings: {epochs: 99999, log_steps: 1}")
+    job = Program(["facetrain", "experiment", tmp_path / "e.yaml", "--data", shard_set, "--out", tmp_path / "e", *TINY])
+    job.until(lambda: any(path.stat().st_size for path in tmp_path.glob("e/runs/*/metrics.jsonl")))
+    children = job.family()[1:]
+    job.process.kill()
+    _, alive = psutil.wait_procs(children, 60)
+    assert children and not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    assert "Stopped and saved" in next(tmp_path.glob("e/logs/*.log")).read_text()

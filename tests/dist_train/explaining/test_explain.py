@@ -105,7 +105,8 @@ def test_the_pretrained_network_is_explained_beside_ours(patched, tmp_path):
     cli("explain", *flags, "--weights", tmp_path / "published.pth")
     arrays = load_file(tmp_path / "out/arrays.safetensors")
     assert arrays["maximisation/pretrained"].shape == (2, 3, 96, 96) and "average_maps/pretrained" in arrays
-    assert "not a facetrain explanation" in cli("explain", patched / "run", "--out", tmp_path, status=2)
+    (tmp_path / "out/averages.png").write_text("mine")
+    assert "averages.png was edited" in cli("explain", patched / "run", "--out", tmp_path / "out", status=2)
 
 
 def test_an_average_of_a_few_people_is_not_shown(run):

@@ -67,7 +67,7 @@ def test_bad_photos_say_why_and_nothing_is_overwritten(shared, run, tmp_path):
     assert (wall["status"], wall["predicted"], wall["p_hat"]) == ("no face", "", "")
     assert cut["status"].startswith("damaged image") and good["status"] == "ok"
     (tmp_path / "labels.csv").write_text("file,label\n")
-    assert "new .csv file" in cli("predict", run, face, "--out", tmp_path / "labels.csv", status=2)
+    assert "not written by" in cli("predict", run, face, "--out", tmp_path / "labels.csv", status=2)
     assert "does not exist" in cli("predict", run, tmp_path / "typo", "--out", tmp_path / "p.csv", status=2)
 
     model = load_model(run, "cpu")

@@ -155,7 +155,7 @@ def test_a_run_starts_from_an_earlier_one_with_its_backbone_and_outlives_it(run,
     flags = ["--data", shard_set, "--out", tmp_path / "new", *TINY[4:], "--weights", earlier, "--freeze-trunk"]
     assert "Leave --backbone out" in cli("train", *flags, "--backbone", "resnet34", status=2)
     cli("train", *flags, "--max-steps", 2)
-    old, new = StoredModel.open(run).read("model.safetensors"), last_weights(tmp_path / "new")
+    old, new = StoredModel.open(run).classifier().network.state_dict(), last_weights(tmp_path / "new")
     assert torch.equal(new["trunk.stem.0.weight"], old["stem.0.weight"])
     shutil.rmtree(earlier)
     assert "Resuming" in cli("train", *flags, "--max-steps", 4)

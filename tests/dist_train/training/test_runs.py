@@ -124,6 +124,7 @@ def test_with_no_group_to_spare_the_last_model_is_kept(train, tmp_path):
         "steps": 3,
         "stopped_early": False,
         "model_step": 3,
+        "beats_guessing": None,
         "test": None,
     }
 
