@@ -16,7 +16,7 @@ from dist_train.evaluation.settings import EvaluateSettings, PredictionsSettings
 from dist_train.experiments.definition import ExperimentSettings
 from dist_train.explaining.settings import ExplainSettings
 from dist_train.relaunch import become_the_ranks_asked_for
-from shards import options
+from shards import options, owned
 from shards.errors import InputError
 from shards.progress import log
 
@@ -180,6 +180,9 @@ def init(arguments: Namespace) -> None:
         raise InputError(f"{taken[0]} exists already, and may hold your edits. Choose another folder.")
     for target in targets:
         print(shutil.copytree(config.TEMPLATES / target.name, target))
+    owned.begin_ledger(targets[0])
+    for copy in targets[0].glob("*/*.yaml"):  # So that a later release can tell which of them have been edited.
+        owned.note(copy, owned.checksum(copy))
 
 
 def demo(arguments: Namespace) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import yaml
 from pydantic import Field, field_validator
 
+from shards import owned
 from shards.errors import InputError, unknown, without_secrets
 from shards.options import Options, checked
 from shards.tables import fold, read_text
@@ -185,11 +186,17 @@ def recipes() -> dict[str, Path]:
 
 
 def own_copy(template: Path, folder: Path | None = None) -> Path | None:
-    """The user's edited copy of a recipe or experiment of ours: in `folder`, else where `facetrain init .` puts it."""
-    places = [folder / template.name] if folder else []
+    """The user's edited copy of a recipe or experiment of ours, where `facetrain init .` puts it.
+
+    If a file of the user's lies in another such `folder`, the copy beside that comes first.
+    """
+    places = [folder / template.name] if folder and folder.name == template.parent.name else []
     places.append(template.relative_to(TEMPLATES))
     copy = next((path for path in places if path.is_file() and not path.samefile(template)), None)
-    return copy.resolve() if copy and copy.read_bytes() != template.read_bytes() else None
+    if not copy or not owned.is_theirs(copy):
+        return None
+    unedited = owned.checksum(template) + (PACKAGE / "released-templates.txt").read_text()
+    return None if owned.checksum(copy) in unedited else copy.resolve()
 
 
 class Layer(NamedTuple):
@@ -239,16 +246,20 @@ def _layers(name: str, above: tuple[Path, ...]) -> list[Layer]:
         raise unknown("recipe or file", name, recipes())
     if path.resolve() in above:
         raise InputError(f"The recipe {path} is its own base.")
-    layers = [Layer(path, settings_in(read_mapping(path)), "ours" if ours else "own")]
+    values = settings_in(read_mapping(path))
     copy = own_copy(ours, folder) if ours else None
-    if copy and copy not in above:
-        edits = {
-            key: value for key, value in settings_in(read_mapping(copy)).items() if value != layers[0].values.get(key)
-        }
-        layers.append(Layer(copy, edits, "edits"))
-    bases = [layer.values.pop("base") for layer in layers if "base" in layer.values]
-    below = _layers(str(bases[-1]), (*above, *(layer.path.resolve() for layer in layers))) if any(bases[-1:]) else []
-    return below + layers
+    copied = settings_in(read_mapping(copy)) if copy and copy not in above else values
+    base = copied.pop("base", None)
+    values.pop("base", None)
+    below = _layers(str(base), (*above, path.resolve(), *filter(None, [copy]))) if base else []
+    layer = Layer(path, values, "ours" if ours else "own")
+    if not copy or copied is values:
+        return [*below, layer]
+    defaults = {key: field.default for key, field in TrainSettings.model_fields.items()}
+    without_line = defaults | {key: value for each in below for key, value in each.values.items()}
+    deleted = values.keys() - copied.keys() - {"fit_backbone"}  # The copies of 0.2.0 never had that line.
+    edits = {key: value for key, value in copied.items() if value != values.get(key)}
+    return [*below, layer, Layer(copy, edits | {key: without_line[key] for key in sorted(deleted)}, "edits")]
 
 
 def setting_name(name: Any) -> str:

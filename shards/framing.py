@@ -18,7 +18,8 @@ GIVE_UP_AFTER = 8  # crops in a row, from the first, that show no face
 THRESHOLD = 0.5
 MAD_TO_DEVIATION = 1.4826
 USUAL_WITHIN = 4  # deviations
-LEAST_SIZE_RANGE, LEAST_PLACE_RANGE = 0.15, 0.08  # Of what is usual, since a detector's boxes waver.
+# Of what is usual, since a detector's boxes waver. Reframing a face that is too large would only add black around it.
+LEAST_RANGE_BELOW, LEAST_RANGE_ABOVE, LEAST_PLACE_RANGE = 0.28, 0.5, 0.2
 
 
 class Placement(NamedTuple):
@@ -36,10 +37,10 @@ def placement(face: Box, photo: Photo) -> Placement:
 
 
 def is_usual(found: Placement, usual: Measurement) -> bool:
-    size_gap = abs(np.log(found.face_ratio / usual.face_ratio))
+    growth = np.log(found.face_ratio / usual.face_ratio)
+    size_range = max(LEAST_RANGE_ABOVE if growth > 0 else LEAST_RANGE_BELOW, USUAL_WITHIN * usual.size_spread)
     place_gap = max(abs(found.x - usual.centre[0]), abs(found.y - usual.centre[1]))
-    is_usual_size = size_gap <= max(LEAST_SIZE_RANGE, USUAL_WITHIN * usual.size_spread)
-    return bool(is_usual_size and place_gap <= max(LEAST_PLACE_RANGE, USUAL_WITHIN * usual.place_spread))
+    return bool(abs(growth) <= size_range and place_gap <= max(LEAST_PLACE_RANGE, USUAL_WITHIN * usual.place_spread))
 
 
 def sample_places(count: int) -> list[int]:

@@ -47,6 +47,11 @@ def _ledger_entry(path: Path) -> tuple[Path, str]:
     return root / LEDGER, quote(os.fsencode(path.relative_to(root)))
 
 
+def begin_ledger(folder: Path) -> None:
+    """Give a folder a ledger of its own, which its subfolders share and which moves with it."""
+    (folder / LEDGER).touch()
+
+
 def _written(path: Path) -> set[str]:
     """The checksums of all that we have written under that name."""
     ledger, wanted = _ledger_entry(path)

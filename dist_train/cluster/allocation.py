@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from functools import cache
 from typing import NamedTuple
 
 # sbatch sets these from the job's options, or passes them on from the job in which it was typed. A step that inherited
@@ -32,17 +33,33 @@ def step_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not _REQUESTS.fullmatch(name)}
 
 
+@cache
+def _job() -> str:
+    return ask("scontrol", "show", "job", os.environ["SLURM_JOB_ID"])
+
+
+def _tasks() -> int:
+    """How many the job asked for. SLURM_NTASKS may be another job's."""
+    return int(next(iter(re.findall(r"NumTasks=(\d+)", _job())), 1))
+
+
+def _all_gpus() -> list[str]:
+    """A step inherits --gpus-per-task from its job, and with other tasks would get too few GPUs or ask for too many."""
+    per_task = re.search(r"TresPerTask=\S*gpu\S*?[:=](\d+)(?:,|\s|$)", _job())
+    return [f"--gpus={int(per_task[1]) * _tasks()}"] if per_task else []
+
+
 def nodes() -> list[Node]:
     """A rank for each GPU. A job with none has a rank for each of its tasks, which by default is one a node."""
     count = int(os.environ["SLURM_JOB_NUM_NODES"])
-    said = ask("srun", f"--nodes={count}", f"--ntasks={count}", "--export=ALL", "sh", "-c", _DESCRIBE_NODE)
+    one_each = [f"--nodes={count}", f"--ntasks={count}", *_all_gpus(), "--export=ALL"]
+    said = ask("srun", *one_each, "sh", "-c", _DESCRIBE_NODE)
     found = sorted(re.findall(r"^node (\d+) (\S+) (\d+)$", said, re.MULTILINE), key=lambda each: int(each[0]))
     names, gpus = [name for _, name, _ in found], [int(gpus) for _, _, gpus in found]
     if any(gpus):
         ranks = gpus
     else:
-        job = ask("scontrol", "show", "job", os.environ["SLURM_JOB_ID"])
-        tasks = max([count, *map(int, re.findall(r"NumTasks=(\d+)", job)[:1])])
+        tasks = max(count, _tasks())
         ranks = [len(range(place, tasks, count)) for place in range(count)]
     return [node for node in map(Node, names, _cpus_by_node(), gpus, ranks) if node.ranks]
 
@@ -62,4 +79,5 @@ def srun_options(layout: list[Node]) -> list[str]:
     hosts = [node.name for node in layout for _ in range(node.ranks)]
     cpus = cpus_per_rank(layout)
     options = [f"--ntasks={len(hosts)}", "--distribution=arbitrary", f"--nodelist={','.join(hosts)}", "--cpu-bind=none"]
+    options += _all_gpus()
     return [*options, f"--cpus-per-task={cpus}"] if cpus else [*options, "--cpus-per-task=1", "--overcommit"]

@@ -2,16 +2,15 @@
 
 import math
 
-import numpy as np
-
 from dist_train.data.index import FaceIndex
 from dist_train.data.reader import Opened, Reader
 from shards.crop import margin_for
 from shards.errors import InputError
 from shards.format import Framing, ShardSet
 
-TOLERANCE = 0.02
+TOLERANCE, TOLERANCE_OF_ESTIMATES = 0.02, 0.04
 STANDARD_ERRORS = 3
+SHARDS_SAMPLED = 8
 
 
 def framing_of(opened: Opened) -> Framing:
@@ -23,8 +22,9 @@ def framing_of(opened: Opened) -> Framing:
     if framing.shows_faces is not None or data.manifest.settings.get("detector") not in ("none", "boxes"):
         return framing
     index = FaceIndex(data, None)
-    rows = np.array(sample_places(int(index.starts[-1])))
-    return measured(framing, Reader(index, opened.store).read(rows)[0])
+    step = -(-len(index.shards) // SHARDS_SAMPLED)  # A far store may send whole shards.
+    rows = index.rows_of_shards(range(0, len(index.shards), step))
+    return measured(framing, Reader(index, opened.store).read(rows[sample_places(len(rows))])[0])
 
 
 def is_estimated(framing: Framing) -> bool:
@@ -33,8 +33,8 @@ def is_estimated(framing: Framing) -> bool:
 
 
 def tolerance_between(*framings: Framing) -> float:
-    errors = (framing.measured.error for framing in framings if framing.measured and is_estimated(framing))
-    return TOLERANCE + STANDARD_ERRORS * math.hypot(*errors)
+    errors = [framing.measured.error for framing in framings if framing.measured and is_estimated(framing)]
+    return TOLERANCE_OF_ESTIMATES + STANDARD_ERRORS * math.hypot(*errors) if errors else TOLERANCE
 
 
 def zoom(wanted: float, found: float, tolerance: float = TOLERANCE) -> float:

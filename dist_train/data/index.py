@@ -29,7 +29,7 @@ class FaceIndex:
         step = max(1, max(BLOCK, at_least) // max(shard.count for shard in self.shards))
         for first in range(0, len(shards), step):
             some = shards[first : first + step]
-            yield self._rows_of(some), self.data.index([column], some)[column]
+            yield self.rows_of_shards(some), self.data.index([column], some)[column]
 
     @cached_property
     def codes(self) -> NDArray[np.int16]:
@@ -51,9 +51,9 @@ class FaceIndex:
         return [number for number, shard in enumerate(self.shards) if shard.split in splits]
 
     def rows_in(self, splits: Sequence[str]) -> Rows:
-        return self._rows_of(self.shards_in(splits))
+        return self.rows_of_shards(self.shards_in(splits))
 
-    def _rows_of(self, shards: Sequence[int]) -> Rows:
+    def rows_of_shards(self, shards: Sequence[int]) -> Rows:
         return np.concatenate([np.arange(*self.starts[number : number + 2], dtype=np.int32) for number in shards])
 
     def by_shard(self, rows: Rows) -> list[Rows]:

@@ -76,7 +76,11 @@ class Splits:
         for rows, column in index.blocks("leak_group", shards, at_least):
             groups = renamed(column.to_numpy(), *self._copies.missing_joins) if self._copies else column.to_numpy()
             codes = strata.codes[rows]
-            yield rows, groups, np.where(codes < 0, np.int16(len(strata.classes)), codes) if self.version >= 2 else codes
+            yield (
+                rows,
+                groups,
+                np.where(codes < 0, np.int16(len(strata.classes)), codes) if self.version >= 2 else codes,
+            )
 
     @cached_property
     def _stratifying_index(self) -> FaceIndex:

@@ -38,7 +38,7 @@ def evaluate(
     copies = copies or Copies(
         ranks.main_first(lambda: open_data(settings.data, settings.cache, settings.cache_gb, ranks.count))
     )
-    chosen = ranks.main_first(lambda: select(model.about, copies, settings))
+    chosen = ranks.main_first(lambda: select(model, copies, settings))
     groups = ranks.main_first(lambda: groups_of(chosen.index.data, settings.by, chosen.rows))
     overlap = ranks.decide(lambda: overlap_with_seen(model, chosen, copies))
     is_scored = ~overlap.is_seen | settings.include_seen

@@ -1,15 +1,18 @@
 """Fitting a shard set to a model that may come from another: classes by name, and framing by the boxes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import yaml
 from numpy.typing import NDArray
 
 from dist_train.config import read_mapping
 from dist_train.data.framing import framing_of, is_estimated, tolerance_between, zoom_for
-from dist_train.data.reader import Opened
+from dist_train.data.reader import Opened, open_data
 from dist_train.evaluation import ages
+from dist_train.models.store import RUN_CONFIG, StoredModel
 from shards.errors import InputError, unknown
 from shards.format import Framing, ShardSet
 from shards.tables import fold
@@ -42,6 +45,19 @@ def match_classes(theirs: Mapping[str, int], ours: Sequence[str], class_map: Pat
             "Give --class-map a YAML file of `data class: model class` lines; an empty right side leaves a class out."
         )
     return np.array([numbers.get(fold(name), UNMAPPED) for name in theirs], np.int16)
+
+
+def training_framing(model: StoredModel) -> Framing:
+    """A model of version 1 or 2 may not record it, but its run may still lead to its shards."""
+    framing = model.about.preprocessing.framing
+    if framing.face_ratio or framing.shows_faces is not None:
+        return framing
+    with suppress(OSError, InputError, yaml.YAMLError, KeyError, TypeError):  # The file may be anybody's.
+        location = yaml.safe_load((model.folder.parent / RUN_CONFIG).read_bytes())["settings"]["data"]
+        opened = open_data(Path(location).resolve(strict=True))
+        if opened.data.fingerprint == model.about.data.fingerprint:
+            return framing_of(opened)
+    return framing
 
 
 def _is_settled(framing: Framing) -> bool:

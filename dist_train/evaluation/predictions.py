@@ -4,7 +4,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -122,13 +122,14 @@ def read_predictions(
     telling = [name for name in telling if name not in chance_columns]
     telling += [truth_column, *filter(None, [person_column])]
     keys, chances, earlier = {name: list[str]() for name in KEYS if name in table.columns}, array("f"), set()
+    naming = [name for name in keys if name not in map(fold, by)]
     for row in table:
         for name, column in values.items():
             column.add(row[name])
         for name, names in keys.items():
             names.append(row[name])
         chances.extend(_chances(table, row, chance_columns))
-        if called := next(filter(None, map(row.get, keys)), None):
+        if called := _name_of_image(row, naming):
             if (mark := row.get("key") or hash(tuple(map(row.get, telling)))) in earlier:
                 raise table.error(f"{called!r} is there twice. Remove one, or tell two faces apart by a `key` column")
             earlier.add(mark)
@@ -172,6 +173,12 @@ def read_predictions(
     scored = np.flatnonzero(keep).tolist()
     kept_keys = {name: [column[row] for row in scored] for name, column in keys.items()}
     return Predictions(outcomes, kept_keys, not_scored, [*filter(None, notes), *_oddities(outcomes)])
+
+
+def _name_of_image(row: dict[str, str], columns: Iterable[str]) -> str | None:
+    """A `source` with no dot or slash in it says where an image came from, not which it is."""
+    names = (row[name] for name in columns if name != "source" or re.search(r"[./\\]", row[name]))
+    return next(filter(None, names), None)
 
 
 def _oddities(outcomes: Outcomes) -> Iterator[str]:

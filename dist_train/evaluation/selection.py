@@ -14,7 +14,7 @@ from dist_train.data.index import FaceIndex, Rows
 from dist_train.data.splits import HOLDOUT, Splits
 from dist_train.evaluation import results
 from dist_train.evaluation.audit import group_codes, uneven_loss
-from dist_train.evaluation.matching import BETWEEN, UNMAPPED, label_for, match_classes, match_framing
+from dist_train.evaluation.matching import BETWEEN, UNMAPPED, label_for, match_classes, match_framing, training_framing
 from dist_train.evaluation.outcomes import Column
 from dist_train.evaluation.seen import Seen, hashes_of
 from dist_train.evaluation.settings import EvaluateSettings
@@ -73,8 +73,8 @@ def _splits_of_run(about: About, copies: Copies) -> Splits | None:
     return Splits(FaceIndex(data, about.label), **carving, copies=copies, version=about.data.split_version)
 
 
-def select(about: About, copies: Copies, settings: EvaluateSettings) -> Selection:
-    opened = copies.opened
+def select(model: StoredModel, copies: Copies, settings: EvaluateSettings) -> Selection:
+    about, opened = model.about, copies.opened
     data = opened.data
     index = FaceIndex(data, settings.label or label_for(about.label, about.classes, data))
     own = _splits_of_run(about, copies)
@@ -87,7 +87,7 @@ def select(about: About, copies: Copies, settings: EvaluateSettings) -> Selectio
     rows = index.labelled(everything)
     class_map = Path(settings.class_map) if settings.class_map else None
     numbers = match_classes(dict(zip(index.classes, index.counts(rows), strict=True)), about.classes, class_map)
-    zoom, framing_note = match_framing(about.preprocessing.framing, about.data.fingerprint, opened, settings.face_ratio)
+    zoom, framing_note = match_framing(training_framing(model), about.data.fingerprint, opened, settings.face_ratio)
 
     truth = numbers[index.codes[rows]]
     rejected = {name: sum(reasons.values()) for name, reasons in data.manifest.summary.rejected.items()}

@@ -27,6 +27,9 @@ from shards.format import ShardSet
 
 MAX_RUNS = 1_000
 SCORED_ON = "scored_on"
+# The values that a run's name leaves out. They must never change, or a name would come to mean another run.
+UNNAMED = {name: field.default for name, field in config.TrainSettings.model_fields.items()}
+UNNAMED |= {"sampling": "prior", "select_by": "accuracy", "fit_backbone": False}
 
 
 def make_plan(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]) -> Plan:
@@ -136,6 +139,7 @@ class _Planner:
         self.tasks: dict[str, PlannedRun] = {}
         self._checksum = cache(owned.checksum)
         self._folder = folder
+        self._renamed: dict[str, str] = {}  # Studies that share a run may ask for it in other words.
         self._earlier = folder.plan().tasks if (folder.path / PLAN).is_file() else {}
 
     def rows(self, key: str, study: Study) -> list[Row]:
@@ -198,14 +202,17 @@ class _Planner:
 
         # An axis always makes another run, even one such as `loader` that a resumed run may change.
         free = config.FREE_ON_RESUME - config.LENGTH - (axes - {"data", "recipe"})
-        decisive = settings.model_dump(exclude=free, exclude_defaults=True) | {"label": index.label}
+        values = settings.model_dump(exclude=free) | {"label": index.label}
+        decisive = {key: value for key, value in values.items() if value != UNNAMED[key]}
         if settings.weights not in (None, "none") and (weights := origin.weights_file(settings)):
             decisive["weights"] = self._checksum(weights)
         digest = files.digest([decisive, bool(settings.feature_cache), data.fingerprint])
         name = re.sub(r"\W", "_", settings.backbone) + f"-{settings.image_size}-{digest[:8]}"
         planned = PlannedRun(flags=flags, weights_checksum=decisive.get("weights"))
         if name not in self._earlier:
-            name = self._begun_under_other_defaults(planned, settings, data, free) or name
+            begun = self._renamed.get(name) or self._begun_under_other_defaults(planned, settings, data, free)
+            self._renamed[name] = begun or name
+            name = self._renamed[name]
         self.tasks.setdefault(name, planned)
         return name
 

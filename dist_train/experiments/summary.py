@@ -6,6 +6,7 @@ from typing import Any
 from dist_train.experiments.folder import Folder, Plan
 from dist_train.experiments.table import ERROR, PAPER, TIME, Table
 from dist_train.experiments.timing import batch_times
+from dist_train.models.store import MODEL, move_record_out
 from dist_train.reporting import figures, tables
 from dist_train.reporting.report import REPORT, write_page
 from dist_train.training.run import CONFIG, Run
@@ -21,6 +22,8 @@ LEGEND = "Ranges are 95% intervals over the test identities, for one training ru
 def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
     """Returns why each unfinished run is so."""
     plan = folder.plan()
+    for name in plan.tasks:
+        move_record_out(folder.run(name) / MODEL)
     failures = {
         name: without_folders(folder.why_unfinished(name))
         for name, task in plan.tasks.items()

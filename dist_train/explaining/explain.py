@@ -203,7 +203,7 @@ def explain(
     explainer, singles = Explainer(stored, device, pretrained), []
     if copies:
         opened = copies.opened
-        chosen = select(stored.about, copies, EvaluateSettings(data="", out="", split=settings.split))
+        chosen = select(stored, copies, EvaluateSettings(data="", out="", split=settings.split))
         singles = (
             list(islice(explainer.examples(chosen, opened, settings.examples), MAX_SINGLES + 1))
             if settings.examples

@@ -3,23 +3,20 @@
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-import yaml
 
 from dist_train.data import pixels
 from dist_train.data.augment import AUGMENTATIONS, draw, plan
-from dist_train.data.framing import framing_of
-from dist_train.data.reader import open_data
 from dist_train.evaluation.inference import NOT_FINITE
+from dist_train.evaluation.matching import training_framing
 from dist_train.hardware import default_device
 from dist_train.models.classifier import Classifier
-from dist_train.models.store import RUN_CONFIG, StoredModel
+from dist_train.models.store import StoredModel
 from dist_train.prediction.cropping import Cropper
 from dist_train.prediction.inputs import Input, Source, inputs
 from shards import crop
@@ -44,21 +41,13 @@ class Prediction(NamedTuple):
 Cropped = tuple[Prediction, torch.Tensor | None]  # With the model's input, 3×H×W, if there is a face.
 
 
-def _training_framing(stored: StoredModel, stated_ratio: float | None) -> Framing:
-    """A model of version 1 or 2 may not record it, but its run may still lead to its shards."""
+def _framing(stored: StoredModel, stated_ratio: float | None) -> Framing:
     framing = stored.about.preprocessing.framing
     if stated_ratio is not None:
         if framing.face_ratio or not 0 < stated_ratio <= 2:
             raise InputError("--face-ratio is for a model whose framing is unknown, and must be above 0 and at most 2.")
         return framing.model_copy(update={"face_ratio": stated_ratio, "shows_faces": None})
-    if framing.face_ratio or framing.shows_faces is not None:
-        return framing
-    with suppress(OSError, InputError):
-        location = yaml.safe_load((stored.folder.parent / RUN_CONFIG).read_bytes())["settings"]["data"]
-        opened = open_data(Path(location).resolve(strict=True))
-        if opened.data.fingerprint == stored.about.data.fingerprint:
-            return framing_of(opened)
-    return framing
+    return training_framing(stored)
 
 
 class Predictor:
@@ -70,7 +59,7 @@ class Predictor:
         self.about, self.classifier = stored.about, classifier
         self.label, self.classes = self.about.label, self.about.classes
         built = BuildSettings(**self.about.data.build_settings)
-        self._cropper = Cropper(built, _training_framing(stored, face_ratio), detector)
+        self._cropper = Cropper(built, _framing(stored, face_ratio), detector)
         self._size = self.about.preprocessing.image_size
 
     def predict(self, sources: Source | Iterable[Source]) -> list[Prediction]:

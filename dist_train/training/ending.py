@@ -66,8 +66,8 @@ def report_run(folder: Path, *, faces: bool) -> Path:
     if faces and SINGLES not in (read_contents(folder / EXPLANATIONS) or {"sheets": []})["sheets"]:
         raise InputError(f"There are no single faces to show. First run: facetrain explain {folder} --examples 2")
     run = Run(folder)
+    move_record_out(folder / MODEL)
     if result := run.stored_result():
-        move_record_out(folder / MODEL)
         write_card(folder / MODEL, model_card(StoredModel.open(folder).about, result["test"]))
     write_report(folder, run.content(faces=faces))
     return folder / REPORT

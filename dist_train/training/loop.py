@@ -43,6 +43,7 @@ class Trainer:
 
     def train(self) -> int:
         """Train to the end, and return the step of the best model, which is then in the run's model folder."""
+        self.ranks.decide(self.saver.prepare)
         if best := self.position.best_step:  # The folder may hold a model from steps that are now done again.
             self.ranks.decide(lambda: self.saver.publish(best, unless_there=True))
         if self.ranks.watchdog:

@@ -103,8 +103,10 @@ class Run:
         before = config["settings"]
         ours = choices.sized & set(config["sized"])
         if before["recipe"].lower() == now.recipe.lower():
-            ignored_then = choices.edited if config["format_version"] < 3 else set()
-            ours |= before.keys() - NEVER_KEPT - (choices.chosen - ignored_then) - set(config["chosen"])
+            theirs = choices.chosen | set(config["chosen"])
+            if config["split_version"] == 1:  # The release that began it passed over edits to copies of our recipes.
+                theirs -= choices.edited
+            ours |= before.keys() - NEVER_KEPT - theirs
         kept = {name: before[name] for name in sorted(ours)}
         if before["epochs"] % now.epochs == 0:  # Very short epochs are counted in multiples.
             today["epochs"] = before["epochs"]
@@ -174,6 +176,7 @@ class Run:
             "steps_per_epoch": schedule.steps_per_epoch,
             "total_steps": schedule.total_steps,
         }
+        owned.begin_ledger(self.folder)
         owned.remove(self.folder / RESULT)
         if not step:
             for name in (SEEN, INHERITED, COPIES):

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from dist_train.evaluation.seen import Photos, Seen
 from dist_train.models.classifier import Classifier
-from dist_train.models.store import MODEL, SEEN, StoredModel, move_record_out, save_model
+from dist_train.models.store import MODEL, SEEN, About, StoredModel, move_record_out, save_model
 from dist_train.reporting.card import model_card
 from dist_train.training.checkpoints import Position
 from dist_train.training.engine import State
@@ -23,10 +23,10 @@ class Saver:
     """One write is under way at a time. Its failure is raised by the next call."""
 
     def __init__(self, job: Job, run: Run, model: Classifier) -> None:
-        self._job, self._run, self._about = job, run, describe_model(job, model)
+        self._job, self._run, self._model = job, run, model
         self._pool = ThreadPoolExecutor(1, "facetrain-saver")
         self._writing: Future[None] | None = None
-        self._seen_checksum: str | None = None
+        self._about: About | None = None
         self._reserve: tuple[Position, State] | None = None
         self._rescuing = threading.Lock()
 
@@ -70,26 +70,26 @@ class Saver:
             except (Failure, OSError) as error:  # The failure that ends the job is the one to report.
                 log.warning(f"Could not save before ending: {error}")
 
-    def publish(self, step: int, *, unless_there: bool = False) -> None:
-        """Make the checkpoint of `step` the run's model."""
-        folder = self._run.folder / MODEL
-        move_record_out(folder)
-        if unless_there and (held := StoredModel.whole(folder)) and held.about.step == step:
-            return
-        self._seen_checksum = self._seen_checksum or self._record_seen()
-        about = self._about.model_copy(update={"step": step, "checksums": {SEEN: self._seen_checksum}})
-        save_model(folder, about, self._run.checkpoints.weights(step), model_card(about))
-
-    def _record_seen(self) -> str:
-        """It is written once for a run, beside the model's folder. Returns its checksum."""
+    def prepare(self) -> None:
+        """Do, before the first step, the slow parts of publishing a model: its description and the run's record."""
         path, inherited, loader = self._run.folder / SEEN, self._run.folder / INHERITED, self._job.loader
+        about = describe_model(self._job, self._model)
+        move_record_out(self._run.folder / MODEL)
         if not path.exists():
-            rows, face_ratio = loader.splits.used, self._about.preprocessing.framing.face_ratio
+            rows, face_ratio = loader.splits.used, about.preprocessing.framing.face_ratio
             photos = Photos(self._job.fingerprint, face_ratio or 0, loader.copies.sketches(rows, loader.feed.zoom))
             earlier = Seen.load(inherited) if inherited.exists() else Seen()
             with owned.writing(path) as temporary:
                 earlier.with_rows(loader.index, rows, photos).save(temporary)
-        return owned.checksum(path)
+        self._about = about.model_copy(update={"checksums": {SEEN: owned.checksum(path)}})
+
+    def publish(self, step: int, *, unless_there: bool = False) -> None:
+        """Make the checkpoint of `step` the run's model."""
+        assert self._about
+        folder, about = self._run.folder / MODEL, self._about.model_copy(update={"step": step})
+        if unless_there and (held := StoredModel.whole(folder)) and held.about.step == step:
+            return
+        save_model(folder, about, self._run.checkpoints.weights(step), model_card(about))
 
     def check(self) -> None:
         if self._writing and self._writing.done():

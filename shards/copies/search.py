@@ -1,5 +1,6 @@
 """Finding all the copies among some crops, or those of other crops that only sketches are left of."""
 
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,9 +13,11 @@ from shards.copies import confirm, sketch
 from shards.copies.nearest import nearest
 from shards.copies.sketch import Sketches
 from shards.groups import Ints, equal_pairs, joined, repeated
+from shards.progress import log
 from shards.workers import cores
 
 Check = Callable[[Ints, Ints], NDArray[np.bool_]]
+LONG_FROM = 200_000  # images
 ALWAYS_CHECKED = 12_288  # pairs
 ROWS_FOR_EACH_CHECK = 32  # A larger set has more pairs checked, whatever they turn out to be.
 CHECKS_IN_A_ROUND, CHECKS_AT_ONCE = 4_096, 256
@@ -30,6 +33,9 @@ def _threads() -> Iterator[Executor]:
 
 def find_copies(sketches: Sketches, read: confirm.ReadJpegs) -> Ints:
     """For each row, the first row that is a copy of the same photo; most often that is itself."""
+    is_long, start = len(sketches) >= LONG_FROM, time.monotonic()
+    if is_long:
+        log.info(f"Searching {len(sketches):,} images for copies of a photo.")
     firsts: Ints = np.arange(len(sketches), dtype=np.int32)
     marks = _marks(sketches)
     firsts = joined(firsts, *equal_pairs(marks, but=0))
@@ -49,6 +55,8 @@ def find_copies(sketches: Sketches, read: confirm.ReadJpegs) -> Ints:
             firsts = joined(firsts, one, other)
             # Rows that found each other may be copies of another such pair, so one of each group is searched again.
             searched = searched[(firsts[searched] == searched) & repeated(firsts)[searched]]
+    if is_long:
+        log.info(f"The search for copies took {time.monotonic() - start:.0f} seconds.")
     return firsts
 
 

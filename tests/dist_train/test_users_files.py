@@ -120,3 +120,11 @@ def test_and_after_a_kill_between_its_weights_and_their_description(publish, tmp
     assert step_and_weight(tmp_path / "run") == (1, 1)
     publish(0)
     assert step_and_weight(tmp_path / "run") == (0, 0) and len(contents(tmp_path / "run/model")) == 3
+
+
+def test_a_run_beside_other_outputs_has_a_ledger_of_its_own_that_moves_with_it(shard_set, tmp_path):
+    owned.write_text(tmp_path / "other.txt", "ours")
+    cli("train", "--data", shard_set, "--out", tmp_path / "run", *TINY, "--max-steps", 2)
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    cli("train", "--data", shard_set, "--out", moved, *TINY, "--max-steps", 4)
+    assert not [name for name in contents(moved) if ".kept" in name or ".new" in name]

@@ -13,6 +13,7 @@ Never write these again; add a file for each released format.
 """
 
 import json
+import re
 import tarfile
 from pathlib import Path
 
@@ -126,3 +127,19 @@ def test_an_early_runs_record_leaves_its_model_folder_and_still_guards(second):
     assert not (run / "model/seen.safetensors").exists() and "MINE" in (run / "model/README.kept-1.md").read_text()
     said = cli("evaluate", run, "--data", second / "shards", "--split", "all", "--out", second / "scores")
     assert "that the model trained or validated on" in said and "could not be checked" not in said
+
+
+def test_an_early_run_goes_on_passing_over_the_edits_that_it_began_without(second, monkeypatch):
+    cli("init", second)
+    monkeypatch.chdir(second)
+    fast = second / "launch/recipes/fast.yaml"
+    fast.write_text(fast.read_text().replace("weight_decay: 0.2", "weight_decay: 0.5"))
+    flags = ["train", "--data", second / "shards", "--out", second / "run", *FAST]
+    assert "--weight-decay 0.2" in cli(*flags) and "already finished" in cli(*flags)
+
+
+def test_the_papers_recipe_names_its_runs_as_it_did(second):
+    name = "timm_test_convnext-32-55018479"
+    (second / "e.yaml").write_text("grid: {recipe: [vmer, balanced]}")
+    said = cli("experiment", second / "e.yaml", "--data", second / "shards", "--out", second / "e", *TINY, "--dry-run")
+    assert re.findall(r"vmer +(\S+)", said) == [name] and said.count(name) == 1

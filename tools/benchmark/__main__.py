@@ -13,7 +13,19 @@ from functools import partial
 from pathlib import Path
 
 from shards.workers import cores
-from tools.benchmark import building, commands, feeding, index, loading, recipes, scaling, training, validation
+from tools.benchmark import (
+    building,
+    commands,
+    feeding,
+    index,
+    loading,
+    rates,
+    recipes,
+    scale,
+    scaling,
+    training,
+    validation,
+)
 from tools.benchmark.common import Bench, gpu_name, markdown
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -23,13 +35,14 @@ PARTS = {
     "feeding": (feeding.feeding, "nvidia-dali-cuda120 py-spy"),
     "validation": (validation.validation, "timm"),
     "recipes": (recipes.recipes, "timm"),
+    "rates": (rates.rates, "timm"),
     "index": (index.index, "pyarrow numpy"),
     "commands": (commands.commands, "timm onnxruntime"),
     "scaling": (scaling.model, None),
     "scaling-check": (scaling.check, "timm"),
     "builder": (building.builder, "webdataset opencv-python-headless onnxruntime"),
     "packer": (partial(building.builder, only="none"), "webdataset litdata opencv-python-headless"),
-    "scale": (building.scale, "pyarrow"),
+    "scale": (scale.scale, "pyarrow"),
 }
 
 

@@ -7,16 +7,13 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tarfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import psutil
 from PIL import Image
 
-from shards import tar
-from tools.benchmark.common import FACETRAIN, Bench, Rows, copies, distinct, encoded, read_all
+from tools.benchmark.common import FACETRAIN, Bench, Rows, copies, encoded, read_all
 
 
 def large_photos(faces: Sequence[bytes]) -> list[bytes]:
@@ -77,46 +74,3 @@ def builder(bench: Bench, only: str = "yunet") -> Rows:
                 lambda source, peer=peer: [sys.executable, "-m", "tools.peers.build", peer, source, out], source
             )
             yield name, detector, f"{ours:,.1f}", found, peer, f"{theirs:,.1f}", kept, f"{ours / theirs:.1f}×"
-
-
-def scale(bench: Bench) -> Rows:
-    """Builds from a tar stream in VGGFace2's layout, 360 photos of each person in a row, with its real labels."""
-    data, work = bench.data, bench.work
-    small = [encoded(Image.open(io.BytesIO(jpeg)).resize((48, 48)), 60) for jpeg in read_all(data / "vggface2")]
-    people = re.findall(r"n\d{6}", (data / "vmer/finalTrain.xml").read_text())
-    labels = ["--labels", data / "vmer", data / "vggface2/identity_meta.csv"]
-    yield "Images", "Seconds", "Images/s", "Peak memory of all processes, MB"
-    for count in (330_000, 3_300_000):
-        source, out, each = work / f"stream-{count}.tar", work / "built", -(-3_300_000 // len(people))
-        if not source.exists():
-            with source.open("wb") as file:
-                for number in range(count):
-                    jpeg = distinct(small[number % len(small)], number // len(small))
-                    file.write(tar.member(f"train/{people[number // each]}/{number % each:04}_01.jpg", jpeg))
-                file.write(bytes(tarfile.RECORDSIZE))
-        shutil.rmtree(out, ignore_errors=True)
-        command = [
-            *FACETRAIN,
-            "shards",
-            "build",
-            source,
-            "--format",
-            "vmer",
-            *labels,
-            "--detector",
-            "none",
-            "--out",
-            out,
-        ]
-        start, peak = time.perf_counter(), 0
-        process = psutil.Popen(list(map(str, command)), stdout=sys.stderr)
-        while process.poll() is None:
-            try:
-                peak = max(peak, sum(member.memory_info().rss for member in (process, *process.children())))
-            except psutil.NoSuchProcess:
-                continue
-            time.sleep(0.1)
-        if process.returncode:
-            sys.exit("The build failed.")
-        seconds = time.perf_counter() - start
-        yield count, seconds, count / seconds, peak / 1e6

@@ -171,6 +171,7 @@ def test_an_array_builds_the_shards_of_one_machine(cluster, drawn, shard_set, tm
     [
         ("--nodes=2 --gpus-per-node=2 --cpus-per-gpu=1", {}, [2, 2]),
         ("--nodes=2 --ntasks-per-node=2 --gpus-per-task=1", {}, [2, 2]),
+        ("--nodes=2 --ntasks-per-node=1 --gpus-per-task=h100:2", {}, [2, 2]),
         ("--nodes=2 --ntasks-per-node=1 --gpus-per-node=2", {}, [2, 2]),
         ("--nodes=2 --hint=nomultithread --gres=gpu:2", {}, [2, 2]),
         ("--nodes=2 --gpus-per-node=2", {"SLURM_NTASKS": "1", "SLURM_NPROCS": "1"}, [2, 2]),

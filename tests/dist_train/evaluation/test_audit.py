@@ -251,3 +251,8 @@ def test_a_model_that_gives_one_answer_is_said_to_have_learned_nothing(tmp_path)
     said = cli("evaluate", "--predictions", table(tmp_path / "p.csv", ["label", "pred"], rows), "--out", tmp_path / "p")
     assert "learned nothing beyond the class shares" in said.splitlines()[1]
     assert score(table(tmp_path / "p.csv", ["label", "pred"], [[truth, truth] for truth, _ in rows]))["beats_guessing"]
+
+
+def test_a_source_that_names_a_collection_is_no_repeat(tmp_path):
+    rows = [[number, "web", "a", "a"] for number in range(5)]
+    assert score(table(tmp_path / "p.csv", ["id", "source", "label", "pred"], rows))["n"] == 5

@@ -144,3 +144,16 @@ def test_a_signed_query_goes_and_a_revision_stays():
         without_secrets("read https://host/set?sig=abc&x=1 and hf://datasets/a@main/b")
         == "read https://host/set and hf://datasets/a@main/b"
     )
+
+
+def test_a_deleted_line_counts_and_an_unedited_copy_or_a_namesake_does_not(tmp_path, later_release, monkeypatch):
+    cli("init", tmp_path)
+    later_release()
+    monkeypatch.chdir(tmp_path)
+    fast, flags = tmp_path / "launch/recipes/fast.yaml", {"data": "d", "out": "o", "recipe": "fast"}
+    assert config.resolve(flags).epochs == 7
+    (tmp_path / "fast.yaml").write_text("base: fast\nepochs: 1")
+    (tmp_path / "mine.yaml").write_text("base: fast")
+    assert config.resolve(flags | {"recipe": "mine.yaml"}).epochs == 7
+    fast.write_text(fast.read_text().replace("freeze_stride: 4", ""))
+    assert config.resolve(flags).freeze_stride == 0
