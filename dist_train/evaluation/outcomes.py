@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+MANY_CLASSES, MANY_IMAGES = 16, 100
+
 
 class Column(NamedTuple):
     names: Sequence[str]
@@ -49,7 +51,11 @@ class Outcomes:
 
     @cached_property
     def largest_error(self) -> int:
-        return 1 if self.error is None else max(1, int(np.abs(self.error).max()))
+        """That an interval must allow for. Among many classes it is the largest seen, if enough images were."""
+        if not self.places or self.error is None:
+            return 1
+        is_well_known = len(self.places) > MANY_CLASSES and len(self.truth) >= MANY_IMAGES
+        return max(1, int(np.abs(self.error).max()) if is_well_known else max(self.places))
 
 
 def partition(codes: NDArray[np.integer[Any]]) -> dict[int, NDArray[np.intp]]:
