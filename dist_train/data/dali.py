@@ -31,7 +31,6 @@ def pipeline(size: int, batch_size: int, threads: int, gpu: int | None) -> Pipel
             jpegs,
             device="cpu" if gpu is None else "mixed",
             output_type=types.RGB,
-            adjust_orientation=False,
             jpeg_fancy_upsampling=True,
         )
         # A bilinear halving averages 2×2 pixels, as the CPU loader's reduced decode does. A sample that needs no

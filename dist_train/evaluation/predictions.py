@@ -137,8 +137,8 @@ def read_predictions(
     columns = {name: column.column(dates=name != person_column) for name, column in values.items()}
     true, said = columns[truth_column], columns["predicted"]
     names = _model_classes(path, true.names, said.names, chance_columns, classes, mapped=bool(class_map))
-    truth = np.append(match_classes(dict.fromkeys(true.names, 1), names, class_map), UNMAPPED)[true.codes]
-    predicted = np.append(match_classes(dict.fromkeys(said.names, 1), names, None), UNMAPPED)[said.codes]
+    truth = np.append(match_classes(dict.fromkeys(true.names, 1), names, class_map), np.int16(UNMAPPED))[true.codes]
+    predicted = np.append(match_classes(dict.fromkeys(said.names, 1), names, None), np.int16(UNMAPPED))[said.codes]
     labelled = true.codes >= 0
     keep = (truth >= 0) & (predicted >= 0)
     not_scored = {
