@@ -78,7 +78,7 @@ def findings(scores: Scores) -> Iterator[str]:
 
 def _cell(cell: Scores) -> str:
     accuracy = value({"accuracy": cell["accuracy"], "accuracy_interval": cell["interval"]}, "accuracy")
-    return f"class {cell['class']} where {cell['by']} is {cell['group']}, accuracy {accuracy} on {cell['n']:,} images"
+    return f"class {cell['class']} where {cell['by']} is {cell['group']}, accuracy {accuracy} on {cell['n']:,} image(s)"
 
 
 def _summary(scores: Scores) -> str:
@@ -97,11 +97,13 @@ def cells(breakdown: Scores) -> dict[str, Scores]:
 
 
 def gaps(breakdown: Scores) -> Iterator[str]:
+    label = f"{breakdown['worst_group']['by']} =" if "worst_group" in breakdown else ""
     for key, title in GAPS.items():
         if gap := breakdown.get(key):
             points, low, high = (100 * each for each in (gap["gap"], *gap["interval"]))
             within = f" in the class {gap['class']}" if "class" in gap else ""
-            sizes = f"{points:.1f} points ({low:.1f} to {high:.1f}), {gap['worst']} below {gap['best']}{within}"
+            worst, best = (f"{label} {gap[end]}".strip() for end in ("worst", "best"))
+            sizes = f"{points:.1f} points ({low:.1f} to {high:.1f}), {worst} below {best}{within}"
             yield f"{title}: {sizes}." if low else f"{title}: none is shown. Chance could explain {sizes}."
     if left_out := breakdown["classes_left_out"]:
         yield f"The one mix leaves out {', '.join(left_out[:8])}, which some groups lack."

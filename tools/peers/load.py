@@ -31,9 +31,18 @@ def _transform(size: int) -> Callable[[bytes], torch.Tensor]:
             v2.RandomApply([brightness], CHANCE),
             v2.RandomHorizontalFlip(),
             v2.PILToTensor(),
-            v2.RandomApply([v2.GaussianNoise(sigma=SIGMA / 255)], CHANCE),
+            v2.RandomApply(_noise(), CHANCE),
         ]
     )
+
+
+def _noise() -> list[Any]:
+    noise = v2.GaussianNoise(sigma=SIGMA / 255)
+    try:
+        noise(torch.zeros(3, 1, 1, dtype=torch.uint8))
+    except ValueError:  # Older versions of torchvision take only floats.
+        return [v2.ToDtype(torch.float32, scale=True), noise, v2.ToDtype(torch.uint8, scale=True)]
+    return [noise]
 
 
 def _tars(folder: Path) -> list[str]:
