@@ -122,7 +122,7 @@ def remove(path: Path) -> None:
 
 
 def write_unchanging(contents: Mapping[Path, bytes]) -> None:
-    """Many files that are the same every time, and so need no ledger. Nothing is written if any is in the way."""
+    """Files that are the same every time, and so need no ledger. Nothing is written if any is in the way."""
     require_free(*(path for path, content in contents.items() if path.exists() and path.read_bytes() != content))
     for path, content in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,6 @@
 """`facetrain fetch`: download weights where there is a network, for nodes that have none."""
 
 import os
-import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -34,8 +33,7 @@ def fetch(names: Sequence[str], out: Path | None) -> None:
     for filename, find in wanted.items():
         path = find()
         if out and path.resolve() != (out / filename).resolve():
-            with owned.writing(out / filename) as temporary:
-                shutil.copyfile(path, temporary)
+            owned.write_unchanging({out / filename: path.read_bytes()})
         print(out / filename if out else path)
     if out and str(out) != named:
         print(f"On the compute nodes, set FACETRAIN_WEIGHTS to {out.resolve()}")
