@@ -18,9 +18,9 @@ from dist_train import commands, config
 from dist_train.evaluation.settings import EvaluateSettings, PredictionsSettings
 from dist_train.experiments.definition import ExperimentSettings
 from dist_train.explaining.settings import ExplainSettings
-from shards import options
-from shards.errors import Failure
-from shards.progress import log
+from shards.common import options
+from shards.common.progress import log
+from shards.errors import FacetrainError
 
 RUN: dict[str, Any] = {"type": Path, "metavar": "RUN", "help": "a run, or its model folder"}
 
@@ -137,7 +137,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     try:
         arguments.handler(arguments)
-    except Failure as failure:
+    except FacetrainError as failure:
         if str(failure):  # It is empty if the ranks have reported it already.
             log.error(failure)
         return failure.status

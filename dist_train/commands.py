@@ -16,17 +16,17 @@ from dist_train.evaluation.settings import EvaluateSettings, PredictionsSettings
 from dist_train.experiments.definition import ExperimentSettings
 from dist_train.explaining.settings import ExplainSettings
 from dist_train.relaunch import become_the_ranks_asked_for
-from shards import options, owned
+from shards.common import options, owned
+from shards.common.progress import log
 from shards.errors import InputError
-from shards.progress import log
 
 if TYPE_CHECKING:
-    from dist_train.ranks import Ranks
+    from dist_train.runtime.ranks import Ranks
 
 
 def _ranks(arguments: Namespace) -> "Ranks":
     become_the_ranks_asked_for(arguments.words)
-    from dist_train.ranks import Ranks
+    from dist_train.runtime.ranks import Ranks
 
     return Ranks()
 
@@ -51,8 +51,8 @@ def train(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     """Score a model on a split, or anyone's predictions. For several processes: accelerate launch -m dist_train ..."""
-    from dist_train.evaluation.wording import as_text
     from dist_train.reporting.report import write_scores
+    from dist_train.scores.formatting import as_text
 
     for_model, for_file = (options.given(arguments, kind) for kind in (EvaluateSettings, PredictionsSettings))
     from_file = "predictions" in for_file
@@ -65,9 +65,9 @@ def evaluate(arguments: Namespace) -> None:
     if from_file:
         from dist_train.evaluation.results import score_file
 
-        scores = score_file(options.checked(PredictionsSettings, for_file))
+        scores = score_file(options.validated(PredictionsSettings, for_file))
     else:
-        settings = options.checked(EvaluateSettings, for_model)
+        settings = options.validated(EvaluateSettings, for_model)
         with _ranks(arguments) as ranks:
             from dist_train.evaluation.evaluate import evaluate
 
@@ -92,7 +92,7 @@ def experiment(arguments: Namespace) -> None:
     flags = {name: value for name, value in options.given(arguments, config.TrainSettings).items() if name not in own}
     from dist_train.experiments.running import experiment
 
-    experiment(arguments.name, options.checked(ExperimentSettings, own), flags)
+    experiment(arguments.name, options.validated(ExperimentSettings, own), flags)
 
 
 def experiment_run(arguments: Namespace) -> None:
@@ -100,10 +100,10 @@ def experiment_run(arguments: Namespace) -> None:
     if arguments.attached:
         threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     with _ranks(arguments) as ranks:
-        from dist_train.experiments.folder import Folder
+        from dist_train.experiments.folder import ExperimentFolder
         from dist_train.experiments.running import run_task
 
-        run_task(Folder(arguments.folder), arguments.name, ranks)
+        run_task(ExperimentFolder(arguments.folder), arguments.name, ranks)
 
 
 def _stop_when_input_closes() -> None:
@@ -114,8 +114,8 @@ def _stop_when_input_closes() -> None:
 
 def predict(arguments: Namespace) -> None:
     """Find the face in each photo, and write its box and probabilities."""
-    from dist_train.hardware import default_device, tune
     from dist_train.prediction.to_file import predict_to_file
+    from dist_train.runtime.hardware import default_device, tune
 
     tune(default_device())
     how = arguments.detector, arguments.boxes, arguments.face_ratio
@@ -125,7 +125,7 @@ def predict(arguments: Namespace) -> None:
 
 def explain(arguments: Namespace) -> None:
     """Draw average faces, class activation maps, and the images that most excite each output."""
-    settings = options.checked(ExplainSettings, options.given(arguments, ExplainSettings))
+    settings = options.validated(ExplainSettings, options.given(arguments, ExplainSettings))
     from dist_train.training.ending import explain_run
 
     print(f"See {explain_run(arguments.run, settings)}")
@@ -133,12 +133,12 @@ def explain(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     """Write the report of a run or an experiment again, from what is there now."""
-    from dist_train.experiments.folder import PLAN, Folder
+    from dist_train.experiments.folder import PLAN, ExperimentFolder
     from dist_train.experiments.summary import summarise
     from dist_train.training.ending import report_run
 
     if (arguments.folder / PLAN).is_file():
-        summarise(Folder(arguments.folder), faces=arguments.faces)
+        summarise(ExperimentFolder(arguments.folder), faces=arguments.faces)
     else:
         print(f"See {report_run(arguments.folder, faces=arguments.faces)}")
 
@@ -182,7 +182,7 @@ def init(arguments: Namespace) -> None:
         print(shutil.copytree(config.TEMPLATES / target.name, target))
     owned.begin_ledger(targets[0])
     for copy in targets[0].glob("*/*.yaml"):  # So that a later release can tell which of them have been edited.
-        owned.note(copy, owned.checksum(copy))
+        owned.record(copy, owned.checksum(copy))
 
 
 def demo(arguments: Namespace) -> None:

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 import yaml
 from pydantic import Field, field_validator
 
-from shards import owned
-from shards.errors import InputError, unknown, without_secrets
-from shards.options import Options, checked
-from shards.tables import fold, read_text
+from shards.common import owned
+from shards.common.options import Settings, validated
+from shards.errors import InputError, unknown_name, without_secrets
+from shards.tables import name_key, read_text
 
 PACKAGE = Path(__file__).parent
 TEMPLATES = PACKAGE if (PACKAGE / "launch").is_dir() else PACKAGE.parent  # Holds launch/ and slurm/.
@@ -19,7 +19,7 @@ Auto = Literal["auto"]  # The value is taken from the data.
 NO_SPLIT, AUTO_SPLIT = "none", "auto"  # For --val-split.
 
 
-class DataSettings(Options):
+class DataSettings(Settings):
     """Where the data is and how it is read, none of which changes a batch."""
 
     data: str = Field(description="the shard set: a folder, or a URL such as s3://bucket/set")
@@ -193,7 +193,7 @@ def own_copy(template: Path, folder: Path | None = None) -> Path | None:
     places = [folder / template.name] if folder and folder.name == template.parent.name else []
     places.append(template.relative_to(TEMPLATES))
     copy = next((path for path in places if path.is_file() and not path.samefile(template)), None)
-    if not copy or not owned.is_theirs(copy):
+    if not copy or not owned.is_users_file(copy):
         return None
     unedited = owned.checksum(template) + (PACKAGE / "released-templates.txt").read_text()
     return None if owned.checksum(copy) in unedited else copy.resolve()
@@ -209,8 +209,8 @@ class Layer(NamedTuple):
 
 def resolve(flags: Mapping[str, Any]) -> TrainSettings:
     recipe = {key: value for layer in recipe_layers(flags) for key, value in layer.values.items()}
-    checked(TrainSettings, {"data": "", "out": "", **recipe}, f"Recipe {_recipe_name(flags)}: ")
-    return checked(TrainSettings, {**recipe, **flags})
+    validated(TrainSettings, {"data": "", "out": "", **recipe}, f"Recipe {_recipe_name(flags)}: ")
+    return validated(TrainSettings, {**recipe, **flags})
 
 
 class Choices(NamedTuple):
@@ -243,7 +243,7 @@ def _layers(name: str, above: tuple[Path, ...]) -> list[Layer]:
     ours = recipes().get(name.lower())
     path = ours or (folder or Path()) / name
     if not path.is_file():
-        raise unknown("recipe or file", name, recipes())
+        raise unknown_name("recipe or file", name, recipes())
     if path.resolve() in above:
         raise InputError(f"The recipe {path} is its own base.")
     values = settings_in(read_mapping(path))
@@ -263,7 +263,7 @@ def _layers(name: str, above: tuple[Path, ...]) -> list[Layer]:
 
 
 def setting_name(name: Any) -> str:
-    return fold(str(name)).lstrip("-").replace("-", "_")
+    return name_key(str(name)).lstrip("-").replace("-", "_")
 
 
 def settings_in(mapping: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from shards import owned
+from shards.common import owned
 from shards.errors import InputError
 from shards.subjects import read_subjects
-from shards.tables import Table, cell_value, fill_csv, fold
+from shards.tables import Table, cell_value, fill_csv, name_key
 
 Votes = Mapping[str, str]  # item, label
 OUTCOMES = ("unanimous", "majority", "tied", "single")
@@ -92,7 +92,7 @@ def _read_table(path: Path) -> Votes:
         raise table.error(f"any of {', '.join(others)} could be the label; call one column `label`")
     column, votes = "label" if "label" in others else others[0], dict[str, str]()
     for row in table:
-        item, label = (fold(cell_value(row[name]) or "") for name in ("id", column))
+        item, label = (name_key(cell_value(row[name]) or "") for name in ("id", column))
         label = label.replace("_", " ")
         if label and not item:
             raise table.error("the id is empty")

@@ -5,11 +5,12 @@ import json
 import re
 from pathlib import Path
 
-from shards import info, options
+from shards import info
+from shards.common import options
+from shards.common.workers import cores
 from shards.errors import InputError
 from shards.format import ShardSet
 from shards.settings import BuildSettings
-from shards.workers import cores
 
 
 def add_commands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
@@ -50,7 +51,7 @@ def _part(text: str) -> tuple[int, int]:
 
 def _build(arguments: argparse.Namespace) -> None:
     """Detect, crop and pack faces into WebDataset shards."""
-    settings = options.checked(BuildSettings, options.given(arguments, BuildSettings))
+    settings = options.validated(BuildSettings, options.given(arguments, BuildSettings))
     from shards.build.builder import build
 
     build(

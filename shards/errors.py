@@ -5,19 +5,19 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 
-class Failure(Exception):
+class FacetrainError(Exception):
     """The work could not be finished, although its input was sound."""
 
     status = 1
 
 
-class InputError(Failure):
+class InputError(FacetrainError):
     """The user's input is wrong. The message says what was found and what to do."""
 
     status = 2
 
 
-def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
+def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
     return InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(valid) or '(none)'}.")
 
 
@@ -30,7 +30,7 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def brief(error: Exception) -> str:
+def one_line(error: Exception) -> str:
     """Another library's error, on one short line."""
     return without_secrets(f"{type(error).__name__}: {' '.join(str(error).split())}")[:400]
 

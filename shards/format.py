@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 import xxhash
 from pydantic import BaseModel
 
-from shards import files
-from shards.errors import InputError, unknown
-from shards.tables import fold
+from shards.common import files
+from shards.errors import InputError, unknown_name
+from shards.tables import name_key
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,7 +31,7 @@ INDEX_COLUMNS = (
 )
 
 
-class Label(BaseModel):
+class LabelInfo(BaseModel):
     classes: list[str] = []
     ordinal: bool = False
 
@@ -103,7 +103,7 @@ class Manifest(BaseModel):
     settings: dict[str, Any]
     inputs: dict[str, Any]  # The count of the build's inputs, and a digest of their names, sizes and labels.
     main_label: str
-    labels: dict[str, Label]
+    labels: dict[str, LabelInfo]
     framing: Framing
     summary: Summary
     files: dict[str, str]  # name, sha256
@@ -143,11 +143,11 @@ class ShardSet:
             sizes[shard.split] = sizes.get(shard.split, 0) + shard.count
         return sizes
 
-    def label(self, name: str | None) -> tuple[str, Label]:
+    def label(self, name: str | None) -> tuple[str, LabelInfo]:
         name = name or self.manifest.main_label
-        name = name if name in self.manifest.labels else fold(name)  # As a spreadsheet's header spelled it.
+        name = name if name in self.manifest.labels else name_key(name)  # As a spreadsheet's header spelled it.
         if name not in self.manifest.labels:
-            raise unknown(f"label in {self.name} called", name, self.manifest.labels)
+            raise unknown_name(f"label in {self.name} called", name, self.manifest.labels)
         return name, self.manifest.labels[name]
 
     def check_file(self, name: str) -> None:

@@ -1,9 +1,9 @@
 """`facetrain shards info`: what a shard set holds, from its manifest alone."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
+from shards.common.text import format_table
 from shards.format import DUPLICATES, REJECTED, Framing, ShardSet
 
 MAX_CLASSES_SHOWN = 30
@@ -13,13 +13,6 @@ def as_json(data: ShardSet) -> dict[str, Any]:
     content = data.manifest.model_dump(exclude={"shards", "summary", "files"})
     totals = {"samples": sum(data.splits.values()), "shards": len(data.manifest.shards), "splits": data.splits}
     return {**totals, "fingerprint": data.fingerprint, **content, **data.manifest.summary.model_dump()}
-
-
-def aligned(rows: Sequence[Sequence[object]]) -> str:
-    """A table for the terminal: the first column to the left, the others to the right."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
 
 
 def as_text(data: ShardSet) -> str:
@@ -44,7 +37,7 @@ def as_text(data: ShardSet) -> str:
             rows.append([f"  {value}", *kept, f"{lost[value]:,}{share}"])
         if any(unknown := [size - sum(counts[split].values()) for split, size in splits.items()]):
             rows.append(["  (unknown)", *unknown, reasons.total() - sum(lost.values())])
-        lines += ["", aligned(rows)]
+        lines += ["", format_table(rows)]
         if len(label.classes) > MAX_CLASSES_SHOWN:
             lines.append(f"  and {len(label.classes) - MAX_CLASSES_SHOWN:,} more classes; --json has them all")
     lines.append("")

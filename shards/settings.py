@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from shards.options import Options
+from shards.common.options import Settings
 
 FORMATS = sorted(path.stem for path in (Path(__file__).parent / "datasets").glob("[a-z]*.py"))
 
 
-class BuildSettings(Options):
+class BuildSettings(Settings):
     format: str = Field(description=f"how the dataset is laid out: {', '.join(FORMATS)}")
     main_label: str | None = Field(None, description="the label in .cls files, which shards are grouped by")
     keep_labels: list[str] = Field([], description="keep only these labels (default: all)")

@@ -17,7 +17,7 @@ from typing import Any
 
 import xxhash
 
-from shards.errors import Failure, InputError
+from shards.errors import FacetrainError, InputError
 
 MAX_FILE_BYTES = 128 << 20
 TOO_LARGE = f"too large: over {MAX_FILE_BYTES >> 20} MiB"
@@ -52,9 +52,9 @@ class Member:
         return Path(content).read_bytes() if isinstance(content, str) else content
 
 
-def vanished(path: str, cause: str | None) -> Failure:
+def vanished(path: str, cause: str | None) -> FacetrainError:
     """To reject such a file would finish the work without it, and usually without a great many more."""
-    return Failure(
+    return FacetrainError(
         f"{path} was there a moment ago, but can no longer be read ({cause}). Was its folder moved, or its disk "
         "lost? Finished work is kept, and the same command carries on."
     )

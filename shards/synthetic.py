@@ -5,9 +5,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from shards import owned
-from shards.crop import Box
-from shards.photo import Pixels
+from shards.common import owned
+from shards.faces.crop import Box
+from shards.faces.photo import Pixels
 
 ACCESSORIES = {"none": 0.6, "glasses": 0.2, "hat": 0.12, "mask": 0.08}
 SIZE = 160

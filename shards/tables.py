@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from shards.common.files import atomic
 from shards.errors import InputError
-from shards.files import atomic
 
 MAX_BYTES = 2 << 30
 HEADER_WITHIN = 50  # lines
@@ -49,7 +49,7 @@ def read_text(path: Path) -> str:
     return unicodedata.normalize("NFC", text or "")
 
 
-def fold(text: str) -> str:
+def name_key(text: str) -> str:
     """The form in which names are compared: letter case and the kind of gap between words do not count."""
     return re.sub(r"[\s_]+", "_", text.strip().casefold())
 
@@ -91,7 +91,7 @@ class Table:
             self.line += 1
             for separator in sorted(SEPARATORS, key=text.count, reverse=True):
                 cells = next(csv.reader([text[:100_000]], delimiter=separator, skipinitialspace=True), [])
-                columns = [self._aliases.get(fold(cell), fold(cell)) for cell in cells]
+                columns = [self._aliases.get(name_key(cell), name_key(cell)) for cell in cells]
                 if wanted <= set(columns) and sum(map(bool, columns)) > 1:
                     return separator, columns[: max(n for n, name in enumerate(columns, 1) if name)]
         raise InputError(
@@ -126,7 +126,7 @@ class Table:
             raise self.error(f"{error}; look for a quote that is never closed") from None
 
     def _repeats_header(self, cells: list[str]) -> bool:
-        names = (self._aliases.get(name := fold(cell), name) for cell in cells)
+        names = (self._aliases.get(name := name_key(cell), name) for cell in cells)
         return len(cells) >= len(self.columns) and all(a == b for a, b in zip(names, self.columns, strict=False))
 
     def error(self, cause: str) -> InputError:

@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import xxhash
 
-from shards import files, tar
+from shards import tar
+from shards.common import files
+from shards.common.progress import Progress
+from shards.common.workers import cores, ordered_map
 from shards.errors import InputError
 from shards.format import ShardSet
-from shards.progress import Progress
-from shards.workers import cores, in_order
 
 MAX_NAMED = 10  # samples of one shard
 
@@ -33,7 +34,7 @@ def verify(data: ShardSet) -> Iterator[str]:
 
     progress = Progress("Checked", "samples")
     with ThreadPoolExecutor(cores()) as pool:
-        for number, sound in enumerate(in_order(pool, whole, range(len(shards)), 2 * cores())):
+        for number, sound in enumerate(ordered_map(pool, whole, range(len(shards)), 2 * cores())):
             if not sound:
                 yield from _locate(data, number)
             progress.advance(shards[number].count, (number + 1) / len(shards))

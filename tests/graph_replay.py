@@ -16,8 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dist_train.cli import run
-from dist_train.training import graphs, speedups
-from dist_train.training.step_check import StepCheck
+from dist_train.training.engines import graphs, speedups
+from dist_train.training.engines.step_check import StepCheck
 
 # What a step is said to take, by (graphed, compiled). The clock would only time the stand-in.
 SECONDS = {(False, False): 0.012, (True, False): 0.004, (False, True): 0.009, (True, True): 0.003}

@@ -21,8 +21,8 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from dist_train.cli import main
-from shards import files
-from shards.format import INDEX, WORK, Framing, Label, Manifest, Shard, ShardSet, Summary
+from shards.common import files
+from shards.format import INDEX, WORK, Framing, LabelInfo, Manifest, Shard, ShardSet, Summary
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -185,7 +185,7 @@ def index_only(folder, codes, groups, classes, shard_size=8192):
         settings={},
         inputs={},
         main_label="label",
-        labels={"label": Label(classes=classes)},
+        labels={"label": LabelInfo(classes=classes)},
         framing=Framing(face_ratio=None),
         summary=Summary(**empty),
         files={INDEX: files.sha256(folder / INDEX)},

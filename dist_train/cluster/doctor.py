@@ -15,16 +15,16 @@ from torch import distributed
 
 from dist_train.cluster.fetch import DEFAULT, sources
 from dist_train.data.augment import TRIAL, draw, plan
-from dist_train.data.cpu import CpuDecoder
-from dist_train.data.decoders import checked_dali, dali_extra, difference
+from dist_train.data.decode.cpu import CpuDecoder
+from dist_train.data.decode.decoders import checked_dali, dali_extra, difference
+from dist_train.data.decode.processes import LoaderProcesses
 from dist_train.data.index import FaceIndex
-from dist_train.data.jpegs import ShardFiles
-from dist_train.data.processes import LoaderProcesses
-from dist_train.data.reader import Reader, open_data
-from dist_train.hardware import CUDA_REMEDY, default_device, unusable_gpus
-from shards.errors import Failure
+from dist_train.data.storage.jpegs import ShardFiles
+from dist_train.data.storage.reader import SampleReader, open_shards
+from dist_train.runtime.hardware import CUDA_REMEDY, default_device, unusable_gpus
+from shards.common.downloads import NotFetched
+from shards.errors import FacetrainError
 from shards.synthetic import SIZE, draw_face
-from shards.weights import NotFetched
 
 
 class Absent(Exception):
@@ -41,7 +41,7 @@ def _torch() -> str:
 def _cuda() -> str:
     if not torch.cuda.is_available():
         if reason := unusable_gpus():
-            raise Failure(reason)
+            raise FacetrainError(reason)
         raise Absent("no GPU here, so training would use the CPU; run doctor on a compute node too")
     for number in range(torch.cuda.device_count()):
         torch.nn.Conv2d(3, 8, 3).cuda(number)(torch.ones(1, 3, 8, 8, device=number)).sum().item()
@@ -81,9 +81,9 @@ def _deepspeed() -> str:
         raise Absent("not installed; only the zero engines need the `deepspeed` extra")
     tried = subprocess.run([sys.executable, "-c", "import deepspeed"], capture_output=True, text=True)
     if tried.returncode:
-        raise Failure(tried.stderr.strip().rpartition("\n")[2])
+        raise FacetrainError(tried.stderr.strip().rpartition("\n")[2])
     if not torch.cuda.is_available() and not shutil.which("c++"):
-        raise Failure("on a CPU it compiles an extension at first use, and there is no C++ compiler")
+        raise FacetrainError("on a CPU it compiles an extension at first use, and there is no C++ compiler")
     return f"{importlib.metadata.version('deepspeed')} imports"
 
 
@@ -103,9 +103,9 @@ def _weights() -> str:
 def _data(location: str | None) -> str:
     if not location:
         raise Absent("not checked; give --data")
-    data, store = open_data(location)
+    data, store = open_shards(location)
     index = FaceIndex(data, None)
-    Reader(index, store).read(index.starts[1:] - 1)
+    SampleReader(index, store).read(index.starts[1:] - 1)
     return f"{sum(data.splits.values()):,} faces; the index and each shard's last sample are whole"
 
 
@@ -130,4 +130,4 @@ def doctor(data: str | None) -> None:
             failed.append(name)
         print(f"{name:10} {verdict:7} {detail}", flush=True)
     if failed:
-        raise Failure(f"To mend: {', '.join(failed)}.")
+        raise FacetrainError(f"To mend: {', '.join(failed)}.")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from dist_train.models import backbones
 from dist_train.models.published import PUBLISHED
-from shards import owned
-from shards.detectors import res10, yunet
-from shards.weights import Download
+from shards.common import owned
+from shards.common.downloads import Download
+from shards.faces.detectors import res10, yunet
 
 DETECTORS = {"yunet": [yunet.WEIGHTS], "res10": [res10.WEIGHTS, res10.GRAPH]}
 DEFAULT = ["yunet", *(name for name in backbones.BACKBONES if name not in PUBLISHED)]

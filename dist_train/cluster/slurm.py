@@ -17,7 +17,7 @@ from pathlib import Path
 
 from dist_train.cluster import allocation
 from dist_train.cluster.allocation import ask
-from dist_train.training.mailbox import MAILBOX, SAVED, STOP, STOPPED
+from dist_train.runtime.mailbox import MAILBOX, SAVED, STOP, STOPPED
 
 GRACE_SECONDS = 240  # The scripts ask to be warned 300 s before the time limit.
 FEW_CPUS = 4  # For each GPU. With fewer, the loader and the training thread slow each other down.

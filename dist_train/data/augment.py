@@ -29,7 +29,7 @@ AUGMENTATIONS = {"vmer": Augmentation(0.25, 0.25, 0.25, 0.5), "flip": Augmentati
 TRIAL = Augmentation(0.5, 0.5, 0.5, 0.5)  # For comparing loaders: a small batch should show every change.
 
 
-class Plan(NamedTuple):
+class PixelPlan(NamedTuple):
     """What to do to each sample of a batch."""
 
     side: NDArray[np.int32]  # Of the stored crop.
@@ -40,7 +40,7 @@ class Plan(NamedTuple):
     flip: NDArray[np.bool_]
 
 
-class Crop(NamedTuple):
+class RandomCrop(NamedTuple):
     """The square that is cut from each sample of a batch, after all else."""
 
     side: int
@@ -59,7 +59,7 @@ def draw_corners(seed: int, step: int, places: NDArray[np.intp], slack: int) -> 
     return (drawn * (slack + 1)).astype(np.int64)
 
 
-def plan(how: Augmentation, draws: NDArray[np.float64], sides: NDArray[np.int32], size: int, zoom: float) -> Plan:
+def plan(how: Augmentation, draws: NDArray[np.float64], sides: NDArray[np.int32], size: int, zoom: float) -> PixelPlan:
     """`zoom` is the share of each crop's side to keep, around its centre."""
     noise, offset, brightness, subsample, flip = draws.T
 
@@ -70,7 +70,7 @@ def plan(how: Augmentation, draws: NDArray[np.float64], sides: NDArray[np.int32]
     factor = 1 << np.searchsorted([2, 4, 8], sides * zoom / size, "right")
     factor = np.maximum(factor, either(SUBSAMPLINGS, subsample, how.subsample)).astype(np.int32)
     reduced = -(-sides // factor)
-    return Plan(
+    return PixelPlan(
         side=sides,
         factor=factor,
         inset=np.minimum(np.rint(reduced * (1 - zoom) / 2), (reduced - 1) // 2).astype(np.int32),

@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from dist_train.data.feed import Feed
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.reader import Opened, Reader
-from shards import files
+from dist_train.data.prefetch import Prefetcher
+from dist_train.data.storage.reader import OpenShards, SampleReader
+from shards.common import files
+from shards.common.progress import Progress, log
+from shards.common.workers import cores_of_rank
 from shards.copies import sketch
 from shards.copies.search import find_copies
 from shards.groups import Ints, equal_pairs, joins, repeated
-from shards.progress import Progress, log
 from shards.tables import identity_columns
-from shards.workers import cores_of_rank
 
 BATCH = 256
 
@@ -44,7 +44,7 @@ class CopyGroups(NamedTuple):
 class Copies:
     """The copies and sketches of a shard set. Nothing is read until it is asked for."""
 
-    def __init__(self, opened: Opened, groups: CopyGroups | None = None) -> None:
+    def __init__(self, opened: OpenShards, groups: CopyGroups | None = None) -> None:
         """`groups` are those that were found before."""
         self.opened = opened
         self._data, self._store = opened
@@ -70,7 +70,7 @@ class Copies:
         with suppress(OSError, SafetensorError):
             return CopyGroups.load(path)
         log.info(f"{self._data.name} does not record which images are copies of one photo. Finding them, once.")
-        reader = Reader(self._index, self._store)
+        reader = SampleReader(self._index, self._store)
         everything = np.arange(self._index.starts[-1], dtype=np.int32)
         firsts = find_copies(self.sketches(everything), lambda rows: reader.read(rows)[0])
         rows = everything[repeated(firsts)]
@@ -117,7 +117,7 @@ class Copies:
             yield sketch.sketches_in(table["photo_sketch"].combine_chunks())
 
     def _new_sketches(self, rows: Rows, zoom: float) -> Iterator[sketch.Sketches]:
-        feed = Feed(
+        feed = Prefetcher(
             self._index,
             self._store,
             rows,

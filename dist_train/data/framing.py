@@ -3,9 +3,9 @@
 import math
 
 from dist_train.data.index import FaceIndex
-from dist_train.data.reader import Opened, Reader
-from shards.crop import margin_for
+from dist_train.data.storage.reader import OpenShards, SampleReader
 from shards.errors import InputError
+from shards.faces.crop import margin_for
 from shards.format import Framing, ShardSet
 
 TOLERANCE, TOLERANCE_OF_ESTIMATES = 0.02, 0.04
@@ -13,9 +13,9 @@ STANDARD_ERRORS = 3
 SHARDS_SAMPLED = 8
 
 
-def framing_of(opened: Opened) -> Framing:
+def framing_of(opened: OpenShards) -> Framing:
     """As the set records it. Crops that no detector has looked at, as in sets of format 1, are measured now."""
-    from shards.framing import measured, sample_places  # It brings ONNX Runtime, which a loader has no use for.
+    from shards.faces.framing import measured, sample_places  # It brings ONNX Runtime, which a loader has no use for.
 
     data = opened.data
     framing = data.manifest.framing
@@ -24,7 +24,7 @@ def framing_of(opened: Opened) -> Framing:
     index = FaceIndex(data, None)
     step = -(-len(index.shards) // SHARDS_SAMPLED)  # A far store may send whole shards.
     rows = index.rows_of_shards(range(0, len(index.shards), step))
-    return measured(framing, Reader(index, opened.store).read(rows[sample_places(len(rows))])[0])
+    return measured(framing, SampleReader(index, opened.store).read(rows[sample_places(len(rows))])[0])
 
 
 def is_estimated(framing: Framing) -> bool:

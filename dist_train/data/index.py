@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shards.errors import unknown
+from shards.errors import unknown_name
 from shards.format import ShardSet
 
 Rows = NDArray[np.integer[Any]]  # Row numbers in the index.
@@ -47,7 +47,7 @@ class FaceIndex:
     def shards_in(self, splits: Sequence[str]) -> list[int]:
         for split in splits:
             if split not in self.data.splits:
-                raise unknown(f"split in {self.data.name} called", split, self.data.splits)
+                raise unknown_name(f"split in {self.data.name} called", split, self.data.splits)
         return [number for number, shard in enumerate(self.shards) if shard.split in splits]
 
     def rows_in(self, splits: Sequence[str]) -> Rows:

@@ -10,20 +10,20 @@ import torch
 from numpy.typing import NDArray
 
 from dist_train.config import NO_SPLIT
-from dist_train.data.augment import AUGMENTATIONS, Crop, draw, draw_corners
+from dist_train.data.augment import AUGMENTATIONS, RandomCrop, draw, draw_corners
 from dist_train.data.copies import Copies, CopyGroups
-from dist_train.data.dealing import places_of_rank
-from dist_train.data.feed import Batch, Feed, Request, batch_starts
 from dist_train.data.framing import zoom_for
 from dist_train.data.index import FaceIndex
+from dist_train.data.prefetch import Batch, Prefetcher, Request, batch_starts
 from dist_train.data.randomness import seed_for
-from dist_train.data.reader import open_data
-from dist_train.data.sampler import Sampler
+from dist_train.data.sampling.dealing import places_of_rank
+from dist_train.data.sampling.sampler import Sampler
 from dist_train.data.sizing import batch_size_for
-from dist_train.data.splits import TRAIN_NAMES, VERSION, Splits
-from dist_train.hardware import default_device
-from shards.errors import InputError, unknown
-from shards.workers import cores_of_rank
+from dist_train.data.splitting.splits import TRAIN_NAMES, VERSION, Splits
+from dist_train.data.storage.reader import open_shards
+from dist_train.runtime.hardware import default_device
+from shards.common.workers import cores_of_rank
+from shards.errors import InputError, unknown_name
 
 
 class SplitRules(NamedTuple):
@@ -78,7 +78,7 @@ class FaceLoader:
             raise InputError("image_size and shuffle_window must be positive, and the fractions between 0 and 0.5.")
         if not 0.5 <= crop_fraction <= 1:
             raise InputError(f"crop_fraction is {crop_fraction}, and must be between 0.5 and 1.")
-        self.opened = shard_set, store = open_data(data, cache, cache_gb, world_size)
+        self.opened = shard_set, store = open_shards(data, cache, cache_gb, world_size)
         self.index = index = FaceIndex(shard_set, label)
         self.classes = index.classes
         if not isinstance(split, str):
@@ -97,7 +97,7 @@ class FaceLoader:
             ("loader", loader, ("auto", "dali", "cpu")),
         ):
             if name not in valid:
-                raise unknown(kind, name, valid)
+                raise unknown_name(kind, name, valid)
         self.rows = self.splits.train if training else index.labelled(self.splits.rows(split))
         if not len(self.rows):
             raise InputError(f"No face in {split} has the label {index.label!r}.")
@@ -111,7 +111,7 @@ class FaceLoader:
             None if sampling == "once" else Sampler(index, self.rows, sampling, batch_size, seed, shuffle_window)
         )
         self.image_size, self.uncropped_size = image_size, round(image_size / crop_fraction)
-        self.feed = Feed(
+        self.feed = Prefetcher(
             index,
             store,
             self.rows,
@@ -158,7 +158,7 @@ class FaceLoader:
                 augmentation=self._augmentation,
                 draws=draw(self._seed, step, places),
                 forecast=partial(self.sampler.forecast, step),
-                crop=Crop(self.image_size, draw_corners(self._seed, step, places, slack)) if slack else None,
+                crop=RandomCrop(self.image_size, draw_corners(self._seed, step, places, slack)) if slack else None,
             )
         start = self._starts[step % len(self)]
         plain = self.feed.request_at(self.rows, start, self.feed.batch_size)

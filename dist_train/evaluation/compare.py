@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dist_train.evaluation.intervals import Numbers, mean_interval
-from dist_train.evaluation.outcomes import partition
 from dist_train.evaluation.predictions import KEYS, Predictions, read_predictions
 from dist_train.evaluation.results import PREDICTIONS
+from dist_train.scores.intervals import Numbers, mean_interval
+from dist_train.scores.outcomes import partition
+from shards.common.text import format_table
 from shards.errors import InputError
-from shards.info import aligned
-from shards.tables import fold
+from shards.tables import name_key
 
 
 def _read(path: Path) -> tuple[Predictions, list[dict[str, int]]]:
@@ -36,7 +36,7 @@ def compare(first: Path, second: Path) -> dict[str, Any]:
     rows, other_rows = (np.array([places[key] for key in keys]) for places in (one_places, other_places))
     a, b = one.outcomes, other.outcomes
     truth = a.truth[rows]
-    names, other_names = (np.array(list(map(fold, each.classes))) for each in (a, b))
+    names, other_names = (np.array(list(map(name_key, each.classes))) for each in (a, b))
     if (differ := names[truth] != other_names[b.truth[other_rows]]).any():
         raise InputError(
             f"{first} and {second} disagree on the true class of {differ.sum():,} images, such as "
@@ -78,7 +78,7 @@ def as_text(found: dict[str, Any]) -> str:
     return "\n".join(
         [
             "{first} against {second}, on {n:,} images of {identities:,} identities".format(**found),
-            aligned(rows),
+            format_table(rows),
             "The first alone is right on {only_first_right:,}, the second alone on {only_second_right:,}.".format(
                 **found
             ),

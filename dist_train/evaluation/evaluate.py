@@ -8,19 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.data.copies import Copies
-from dist_train.data.feed import Feed
-from dist_train.data.reader import Opened, open_data
-from dist_train.evaluation import ages, metrics, results
+from dist_train.data.prefetch import Prefetcher
+from dist_train.data.storage.reader import OpenShards, open_shards
+from dist_train.evaluation import results
 from dist_train.evaluation.inference import probabilities
-from dist_train.evaluation.outcomes import Outcomes
 from dist_train.evaluation.predictions import OUR_COLUMNS
 from dist_train.evaluation.selection import Overlap, Selection, account, groups_of, overlap_with_seen, select
 from dist_train.evaluation.settings import EvaluateSettings
-from dist_train.hardware import inference_batch_size
 from dist_train.models.classifier import Classifier
 from dist_train.models.store import StoredModel
-from dist_train.ranks import Ranks
-from shards.owned import Theirs
+from dist_train.runtime.hardware import inference_batch_size
+from dist_train.runtime.ranks import Ranks
+from dist_train.scores import ages, metrics
+from dist_train.scores.outcomes import Outcomes
+from shards.common.owned import OnConflict
 
 
 def evaluate(
@@ -28,23 +29,23 @@ def evaluate(
     settings: EvaluateSettings,
     ranks: Ranks,
     copies: Copies | None = None,
-    theirs: Theirs = Theirs.REFUSE,
+    on_conflict: OnConflict = OnConflict.REFUSE,
 ) -> dict[str, Any]:
     """A run passes the `copies` of the data that it has opened, since by now --data may lead elsewhere."""
     out = Path(settings.out)
-    if theirs is Theirs.REFUSE:
-        ranks.decide(lambda: results.check_folder(out))
+    if on_conflict is OnConflict.REFUSE:
+        ranks.on_main(lambda: results.check_folder(out))
     model, classifier = _same_model_everywhere(run, ranks)
     copies = copies or Copies(
-        ranks.main_first(lambda: open_data(settings.data, settings.cache, settings.cache_gb, ranks.count))
+        ranks.main_first(lambda: open_shards(settings.data, settings.cache, settings.cache_gb, ranks.count))
     )
     chosen = ranks.main_first(lambda: select(model, copies, settings))
     groups = ranks.main_first(lambda: groups_of(chosen.index.data, settings.by, chosen.rows))
-    overlap = ranks.decide(lambda: overlap_with_seen(model, chosen, copies))
+    overlap = ranks.on_main(lambda: overlap_with_seen(model, chosen, copies))
     is_scored = ~overlap.is_seen | settings.include_seen
-    told = ranks.decide(lambda: account(chosen, overlap, is_scored)) | {"model_step": model.about.step}
+    told = ranks.on_main(lambda: account(chosen, overlap, is_scored)) | {"model_step": model.about.step}
     is_run = is_scored | chosen.is_own_test  # Papers report the whole of a dataset's test split.
-    ranks.decide(lambda: out.mkdir(parents=True, exist_ok=True))
+    ranks.on_main(lambda: out.mkdir(parents=True, exist_ok=True))
     found = _probabilities(model, classifier, chosen.only(is_run), copies.opened, settings, ranks)
 
     def write() -> dict[str, Any]:
@@ -58,10 +59,10 @@ def evaluate(
         header = [*OUR_COLUMNS, *(f"p_{name}" for name in about.classes)]
         has_identities = any(chosen.index.data.manifest.summary.identities.values())
         extra = [name for name in (["identity", *groups] if has_identities else groups) if name not in header]
-        results.write(out, scores, [*header, *extra], _predictions(chosen.only(is_scored), scored, extra), theirs)
+        results.write(out, scores, [*header, *extra], _predictions(chosen.only(is_scored), scored, extra), on_conflict)
         return scores
 
-    return ranks.decide(write)
+    return ranks.on_main(write)
 
 
 def _same_model_everywhere(run: Path, ranks: Ranks) -> tuple[StoredModel, Classifier]:
@@ -76,13 +77,13 @@ def _probabilities(
     model: StoredModel,
     classifier: Classifier,
     chosen: Selection,
-    opened: Opened,
+    opened: OpenShards,
     settings: EvaluateSettings,
     ranks: Ranks,
 ) -> NDArray[np.float32]:
-    def make_feed(loader: str) -> Feed:
+    def make_feed(loader: str) -> Prefetcher:
         size = model.about.preprocessing.image_size
-        return Feed(
+        return Prefetcher(
             chosen.index,
             opened.store,
             chosen.rows,

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dist_train.data.feed import Batch
 from dist_train.data.index import Rows
+from dist_train.data.prefetch import Batch
 from dist_train.models.classifier import Classifier
-from dist_train.ranks import Ranks
-from shards.errors import Failure
+from dist_train.runtime.ranks import Ranks
+from shards.errors import FacetrainError
 
 NOT_FINITE = "The model's outputs are not finite, so it cannot be used. Train with a lower --lr."
 
@@ -26,5 +26,5 @@ def probabilities(
         table[first : first + len(batch.rows)] = model.probabilities(batch.images)
     found: NDArray[np.float32] = ranks.sum(table).numpy()
     if not np.isfinite(found).all():
-        raise ranks.shared(Failure(NOT_FINITE))
+        raise ranks.shared(FacetrainError(NOT_FINITE))
     return found

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from dist_train.config import read_mapping
 from dist_train.data.framing import framing_of, is_estimated, tolerance_between, zoom_for
-from dist_train.data.reader import Opened, open_data
-from dist_train.evaluation import ages
+from dist_train.data.storage.reader import OpenShards, open_shards
 from dist_train.models.store import RUN_CONFIG, StoredModel
-from shards.errors import InputError, unknown
+from dist_train.scores import ages
+from shards.errors import InputError, unknown_name
 from shards.format import Framing, ShardSet
-from shards.tables import fold
+from shards.tables import name_key
 
 UNMAPPED, BETWEEN = -1, -2
 
@@ -28,23 +28,23 @@ def label_for(label: str, classes: Sequence[str], data: ShardSet) -> str:
 
 def match_classes(theirs: Mapping[str, int], ours: Sequence[str], class_map: Path | None) -> NDArray[np.int16]:
     """The model's number for each of the data's classes (given with its count), or why it has none."""
-    outputs = {fold(name): number for number, name in enumerate(ours)}
+    outputs = {name_key(name): number for number, name in enumerate(ours)}
     numbers = dict(outputs)
     for name, target in (read_mapping(class_map) if class_map else {}).items():
-        if fold(name) not in map(fold, theirs):
-            raise unknown(f"class in the data, as {class_map} has it, called", name, theirs)
-        if fold(str(target)) not in outputs and target not in ("", "null", "~"):
-            raise unknown(f"class in the model, as {class_map} has it, called", target, ours)
-        numbers[fold(name)] = outputs.get(fold(target), UNMAPPED)
+        if name_key(name) not in map(name_key, theirs):
+            raise unknown_name(f"class in the data, as {class_map} has it, called", name, theirs)
+        if name_key(str(target)) not in outputs and target not in ("", "null", "~"):
+            raise unknown_name(f"class in the model, as {class_map} has it, called", target, ours)
+        numbers[name_key(name)] = outputs.get(name_key(target), UNMAPPED)
     if ages.spans(ours) and all(map(ages.is_years, theirs)):
         for name in theirs.keys() - numbers.keys():
             numbers[name] = BETWEEN if (number := ages.range_holding(name, ours)) is None else number
-    if strangers := [name for name, count in theirs.items() if count and fold(name) not in numbers]:
+    if strangers := [name for name, count in theirs.items() if count and name_key(name) not in numbers]:
         raise InputError(
             f"The model knows the classes {', '.join(ours[:30])}, but the data also has {', '.join(strangers[:30])}. "
             "Give --class-map a YAML file of `data class: model class` lines; an empty right side leaves a class out."
         )
-    return np.array([numbers.get(fold(name), UNMAPPED) for name in theirs], np.int16)
+    return np.array([numbers.get(name_key(name), UNMAPPED) for name in theirs], np.int16)
 
 
 def training_framing(model: StoredModel) -> Framing:
@@ -54,7 +54,7 @@ def training_framing(model: StoredModel) -> Framing:
         return framing
     with suppress(OSError, InputError, yaml.YAMLError, KeyError, TypeError):  # The file may be anybody's.
         location = yaml.safe_load((model.folder.parent / RUN_CONFIG).read_bytes())["settings"]["data"]
-        opened = open_data(Path(location).resolve(strict=True))
+        opened = open_shards(Path(location).resolve(strict=True))
         if opened.data.fingerprint == model.about.data.fingerprint:
             return framing_of(opened)
     return framing
@@ -66,7 +66,7 @@ def _is_settled(framing: Framing) -> bool:
 
 
 def match_framing(
-    wanted: Framing, trained_on: str, opened: Opened, stated_ratio: float | None
+    wanted: Framing, trained_on: str, opened: OpenShards, stated_ratio: float | None
 ) -> tuple[float, str | None]:
     """How much of each crop's side to keep for the face to fill what it did in training, and a note to the user."""
     data = opened.data

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.evaluation import ages
-from dist_train.evaluation.audit import uneven_loss
 from dist_train.evaluation.matching import BETWEEN, UNMAPPED, match_classes
-from dist_train.evaluation.outcomes import Column, Outcomes
-from shards.errors import InputError, unknown
+from dist_train.scores import ages
+from dist_train.scores.audit import uneven_loss
+from dist_train.scores.outcomes import Column, Outcomes
+from shards.errors import InputError, unknown_name
 from shards.format import MAX_CLASSES
-from shards.tables import Table, cell_value, fold, identity_columns, undate
+from shards.tables import Table, cell_value, identity_columns, name_key, undate
 
 TRUTH, PREDICTED = (
     "label|truth|true|y_true|true_label|target|actual",
@@ -64,24 +64,24 @@ class _Values:
         """With the names in their natural order, so that the order of the rows does not matter."""
         cells = [re.sub(r"^'(?=[-=+@])", "", cell) for cell in self._cells]  # Our formula guard.
         cleaned = [unicodedata.normalize("NFKC", cell_value(cell) or "") for cell in cells]
-        known = set(map(fold, cleaned))
-        cleaned = [name.rstrip(".") if fold(name.rstrip(".")) in known else name for name in cleaned]
+        known = set(map(name_key, cleaned))
+        cleaned = [name.rstrip(".") if name_key(name.rstrip(".")) in known else name for name in cleaned]
         cleaned = [cell if self._is_exact(cell) else name for cell, name in zip(cells, cleaned, strict=True)]
         if dates and any(map(ages.span, cleaned)):
             cleaned = [name if ages.span(name) else undate(name, DATABLE) for name in cleaned]
-        spelling = {fold(name): name for name in sorted(cleaned, reverse=True) if name}
+        spelling = {name_key(name): name for name in sorted(cleaned, reverse=True) if name}
         names = _in_order(list(spelling.values()))
-        numbers = {fold(name): number for number, name in enumerate(names)}
-        return Column(names, np.array([numbers.get(fold(name), -1) for name in cleaned])[np.array(self._codes)])
+        numbers = {name_key(name): number for number, name in enumerate(names)}
+        return Column(names, np.array([numbers.get(name_key(name), -1) for name in cleaned])[np.array(self._codes)])
 
 
 def _chance_column(name: str) -> str:
-    return fold(f"p_{name}")
+    return name_key(f"p_{name}")
 
 
 def _in_order(names: Sequence[str]) -> list[str]:
     def place(name: str) -> tuple[tuple[float, float], str]:
-        return ages.span(name) or ((float(name), 0) if ages.is_years(name) else (np.inf, 0)), fold(name)
+        return ages.span(name) or ((float(name), 0) if ages.is_years(name) else (np.inf, 0)), name_key(name)
 
     return sorted(names, key=place)
 
@@ -105,16 +105,16 @@ def read_predictions(
     """`label` names the column of true classes. `classes` are the model's, if the file does not tell."""
     if ordered and not classes:
         raise InputError("--ordered needs --classes, from lowest to highest.")
-    truth_column = fold(label or TRUTH.partition("|")[0])
+    truth_column = name_key(label or TRUTH.partition("|")[0])
     table = Table(path, [truth_column if label else TRUTH, PREDICTED])
     for name in by:
-        if fold(name) not in table.columns:
-            raise unknown(f"column in {path} called", name, filter(None, table.columns))
+        if name_key(name) not in table.columns:
+            raise unknown_name(f"column in {path} called", name, filter(None, table.columns))
     person_column = next(iter(identity_columns(name for name in table.columns if name != truth_column)), None)
     chance_columns = [name for name in table.columns if name.startswith("p_")]
     named_classes = {*chance_columns, *map(_chance_column, classes)}
     is_ours = table.columns[: len(OUR_COLUMNS)] == OUR_COLUMNS and bool(chance_columns)
-    values = {name: _Values(lambda _: is_ours) for name in (*map(fold, by), person_column) if name}
+    values = {name: _Values(lambda _: is_ours) for name in (*map(name_key, by), person_column) if name}
     for name in (truth_column, "predicted"):
         values[name] = _Values(lambda cell: bool(cell) and _chance_column(cell) in named_classes)
     # A file may recur, for another of its faces. An index, or another prediction, does not make it another.
@@ -122,7 +122,7 @@ def read_predictions(
     telling = [name for name in telling if name not in chance_columns]
     telling += [truth_column, *filter(None, [person_column])]
     keys, chances, earlier = {name: list[str]() for name in KEYS if name in table.columns}, array("f"), set()
-    naming = [name for name in keys if name not in map(fold, by)]
+    naming = [name for name in keys if name not in map(name_key, by)]
     for row in table:
         for name, column in values.items():
             column.add(row[name])
@@ -157,14 +157,14 @@ def read_predictions(
         predicted[keep],
         np.where(identities >= 0, identities, -1 - np.arange(len(keep)))[keep],
         _probabilities(path, np.array(chances).reshape(len(keep), -1)[keep], chance_columns, names),
-        {fold(name): Column(columns[fold(name)].names, columns[fold(name)].codes[keep]) for name in by},
+        {name_key(name): Column(columns[name_key(name)].names, columns[name_key(name)].codes[keep]) for name in by},
     )
     notes = [
         f"In {name}, {' and '.join(marks)} was taken to mean that there is no value."
         for name in sorted(values)
         if (marks := values[name].taken_as_missing())
     ]
-    for name in dict.fromkeys((truth_column, *map(fold, by))):
+    for name in dict.fromkeys((truth_column, *map(name_key, by))):
         members, codes = columns[name]
         lost, totals = (
             Counter(members[code] for code in codes[some & (codes >= 0)]) for some in ((truth >= 0) & ~keep, truth >= 0)
@@ -217,20 +217,20 @@ def _model_classes(
     mapped: bool,
 ) -> list[str]:
     """From --classes, else the probability columns, else the names that the file uses."""
-    if len(set(map(fold, given))) < len(given):
+    if len(set(map(name_key, given))) < len(given):
         raise InputError("--classes names a class twice.")
-    spelling = {fold(name): name for name in (*said, *true)}
+    spelling = {name_key(name): name for name in (*said, *true)}
     of_column = {_chance_column(name): name for name in (*said, *true)}
     listed = list(given) or [of_column.get(name, name[2:]) for name in chance_columns]
-    if listed and not (strangers := [name for name in said if fold(name) not in map(fold, listed)]):
+    if listed and not (strangers := [name for name in said if name_key(name) not in map(name_key, listed)]):
         return listed
     if given:
-        raise unknown(f"class in --classes, as {path} predicts it, called", strangers[0], given)
+        raise unknown_name(f"class in --classes, as {path} predicts it, called", strangers[0], given)
     if len(spelling) > MAX_CLASSES:
         raise InputError(f"{path} has over {MAX_CLASSES:,} different classes, which is the limit.")
     if mapped or (ages.spans(said) and all(map(ages.is_years, true))):
         return list(said)
-    true_names, said_names = set(map(fold, true)), set(map(fold, said))
+    true_names, said_names = set(map(name_key, true)), set(map(name_key, said))
     never_said, never_true = (
         [spelling[name] for name in sorted(some)] for some in (true_names - said_names, said_names - true_names)
     )

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dist_train.evaluation.audit import group_codes
-from dist_train.evaluation.metrics import assess
 from dist_train.evaluation.predictions import read_predictions
 from dist_train.evaluation.settings import PredictionsSettings
-from shards import files, owned
+from dist_train.scores.audit import group_codes
+from dist_train.scores.metrics import assess
+from shards.common import files, owned
+from shards.common.owned import OnConflict
 from shards.errors import InputError
-from shards.owned import Theirs
 from shards.tables import fill_csv
 
 METRICS, PREDICTIONS, SCORES = "metrics.json", "predictions.csv", "scores.html"
@@ -38,12 +38,18 @@ def check_folder(out: Path, scored: Path | None = None) -> None:
 
 
 def write(
-    out: Path, scores: Mapping[str, Any], header: Sequence[str], rows: Iterable[Sequence[object]], theirs: Theirs
+    out: Path,
+    scores: Mapping[str, Any],
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    on_conflict: OnConflict,
 ) -> None:
     clear(out)
-    with owned.writing(out / PREDICTIONS, theirs) as temporary:
+    with owned.writing(out / PREDICTIONS, on_conflict) as temporary:
         fill_csv(temporary, header, rows)
-    owned.write_text(out / METRICS, files.as_json(scores), theirs)  # Last, so it never stands beside other predictions.
+    owned.write_text(
+        out / METRICS, files.as_json(scores), on_conflict
+    )  # Last, so it never stands beside other predictions.
 
 
 def clear(out: Path) -> None:

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 from dist_train.config import CARVING
 from dist_train.data.copies import Copies
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.splits import HOLDOUT, Splits
+from dist_train.data.splitting.splits import HOLDOUT, Splits
 from dist_train.evaluation import results
-from dist_train.evaluation.audit import group_codes, uneven_loss
 from dist_train.evaluation.matching import BETWEEN, UNMAPPED, label_for, match_classes, match_framing, training_framing
-from dist_train.evaluation.outcomes import Column
-from dist_train.evaluation.seen import Seen, hashes_of
 from dist_train.evaluation.settings import EvaluateSettings
-from dist_train.models.store import SEEN, About, StoredModel
+from dist_train.models.store import SEEN, ModelMetadata, StoredModel
+from dist_train.provenance.seen import SeenRecord, hashes_of
+from dist_train.scores.audit import group_codes, uneven_loss
+from dist_train.scores.outcomes import Column
 from shards.errors import InputError
 from shards.format import ShardSet
-from shards.tables import fold
+from shards.tables import name_key
 
 Mask = NDArray[np.bool_]
 
@@ -64,7 +64,7 @@ def groups_of(data: ShardSet, labels: Sequence[str], rows: Rows) -> dict[str, Co
     return groups
 
 
-def _splits_of_run(about: About, copies: Copies) -> Splits | None:
+def _splits_of_run(about: ModelMetadata, copies: Copies) -> Splits | None:
     """The rows that its run trained, validated and was tested on, if that was on this shard set."""
     data = copies.opened.data
     if data.fingerprint != about.data.fingerprint:
@@ -102,7 +102,7 @@ def select(model: StoredModel, copies: Copies, settings: EvaluateSettings) -> Se
     if unplaced := sum(rejected.get(name, 0) for name in parents):
         notes.append(f"The builder also rejected {unplaced:,} inputs that might have belonged to this split.")
     if left_out["rejected"]:
-        notes += _uneven_rejections(data, [index.label, *map(fold, settings.by)])
+        notes += _uneven_rejections(data, [index.label, *map(name_key, settings.by)])
     hashes = hashes_of(index, rows)
     chosen = Selection(
         index=index,
@@ -130,7 +130,7 @@ def _uneven_rejections(data: ShardSet, labels: Sequence[str]) -> Iterator[str | 
 
 def overlap_with_seen(model: StoredModel, chosen: Selection, copies: Copies) -> Overlap:
     index, about = chosen.index, model.about
-    seen, caveat = Seen.of(model), None
+    seen, caveat = SeenRecord.of(model), None
     if not seen.is_complete:
         whose = "the model that this one started from" if len(seen.sources) else "the model"
         caveat = f"Overlap with the training images could not be checked, since {whose} came without its {SEEN}."

@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from dist_train.config import DataSettings
-from shards.options import Options
+from shards.common.options import Settings
 
 
-class _Scoring(Options):
+class _Scoring(Settings):
     out: str = Field(description="the folder for metrics.json, predictions.csv and scores.html")
     label: str | None = Field(None, description="the label or column that holds the truth (default: the model's)")
     by: list[str] = Field([], description="labels or columns whose groups and intersections are scored apart")

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 
 from dist_train.config import TEMPLATES, own_copy, read_mapping, setting_name, settings_in
-from shards.errors import InputError, unknown
-from shards.options import Options
+from shards.common.options import Settings
+from shards.errors import InputError, unknown_name
 
 Measure = Literal["accuracy", "balanced_accuracy", "one_off_accuracy", "per_class", "error", "batch_time"]
 
@@ -22,7 +22,7 @@ def _as_list(value: Any) -> Any:
 Listed = BeforeValidator(_as_list)
 
 
-class Study(Options):
+class Study(Settings):
     """One table."""
 
     title: str = ""
@@ -67,7 +67,7 @@ class Definition(Study):
         }
 
 
-class ExperimentSettings(Options):
+class ExperimentSettings(Settings):
     data: list[str] = Field(description="NAME=DIR for each shard set that it names; a lone DIR if there is only one")
     out: str = Field(description="the experiment's folder; the same command carries on")
     studies: list[str] = Field([], description="only these of its tables (default: all)")
@@ -92,7 +92,7 @@ def read_definition(name: str) -> tuple[Definition, Path]:
     ours = built_in().get(name.lower())
     path = (own_copy(ours) or ours) if ours else Path(name)
     if not path.is_file():
-        raise unknown("experiment or file", name, built_in())
+        raise unknown_name("experiment or file", name, built_in())
     content = settings_in(read_mapping(path))
     if isinstance(studies := content.get("studies"), dict):
         content["studies"] = {key: settings_in(one) if isinstance(one, dict) else one for key, one in studies.items()}

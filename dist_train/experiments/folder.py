@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from dist_train.evaluation.results import METRICS
 from dist_train.experiments.definition import Study
 from dist_train.training.run import RESULT, TEST
-from shards import files
+from shards.common import files
 
 FORMAT_VERSION = 1
 PLAN = "experiment.json"
@@ -23,28 +23,28 @@ class PlannedRun(BaseModel):
     weights_checksum: str | None = None  # Of the file that its flags name.
 
 
-class Row(BaseModel):
+class ResultRow(BaseModel):
     labels: dict[str, str]
     run: str
     scored_on: str | None = None  # A fingerprint among the task's `others`, or None for the run's own test.
 
 
-class Dataset(BaseModel):
+class DatasetInfo(BaseModel):
     format: str
     faces: int
     fingerprint: str
 
 
-class Plan(BaseModel):
+class ExperimentPlan(BaseModel):
     format_version: int = FORMAT_VERSION
     title: str
-    datasets: dict[str, Dataset]
+    datasets: dict[str, DatasetInfo]
     studies: dict[str, Study]
-    rows: dict[str, list[Row]]  # For each study.
+    rows: dict[str, list[ResultRow]]  # For each study.
     tasks: dict[str, PlannedRun]
     departures: list[str]
 
-    def updated(self, new: "Plan") -> "Plan":
+    def updated(self, new: "ExperimentPlan") -> "ExperimentPlan":
         """With the studies of `new` added or replaced, and the others kept."""
         rows = self.rows | new.rows
         tasks = {
@@ -54,7 +54,7 @@ class Plan(BaseModel):
         }
         for name in tasks.keys() & self.tasks:
             tasks[name].others = self.tasks[name].others | tasks[name].others
-        return Plan(
+        return ExperimentPlan(
             title=new.title,
             datasets=self.datasets | new.datasets,
             studies=self.studies | new.studies,
@@ -66,11 +66,11 @@ class Plan(BaseModel):
         )
 
 
-class Folder:
+class ExperimentFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def save(self, plan: Plan) -> None:
+    def save(self, plan: ExperimentPlan) -> None:
         """Tasks have files of their own, so that planning again does not pull them from under queued jobs."""
         for name in ("tasks", "logs"):
             (self.path / name).mkdir(parents=True, exist_ok=True)
@@ -78,8 +78,8 @@ class Folder:
         for name, task in plan.tasks.items():
             files.write_json(self.path / "tasks" / f"{name}.json", task.model_dump())
 
-    def plan(self) -> Plan:
-        return Plan.model_validate(files.read_sealed(self.path / PLAN, FORMAT_VERSION))
+    def plan(self) -> ExperimentPlan:
+        return ExperimentPlan.model_validate(files.read_sealed(self.path / PLAN, FORMAT_VERSION))
 
     def task(self, name: str) -> PlannedRun:
         return PlannedRun.model_validate_json((self.path / "tasks" / f"{name}.json").read_bytes())

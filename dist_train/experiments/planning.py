@@ -12,17 +12,17 @@ from typing import Any
 from dist_train import config
 from dist_train.data.framing import framing_of, zoom_for
 from dist_train.data.index import FaceIndex
-from dist_train.data.reader import open_data
-from dist_train.data.remote import is_url
-from dist_train.data.splits import Splits
+from dist_train.data.splitting.splits import Splits
+from dist_train.data.storage.reader import open_shards
+from dist_train.data.storage.remote import is_url
 from dist_train.evaluation.matching import label_for, match_classes, match_framing
 from dist_train.experiments.definition import ExperimentSettings, Study, read_definition
-from dist_train.experiments.folder import PLAN, Dataset, Folder, Plan, PlannedRun, Row
+from dist_train.experiments.folder import PLAN, DatasetInfo, ExperimentFolder, ExperimentPlan, PlannedRun, ResultRow
 from dist_train.models import backbones
-from dist_train.training import origin
-from dist_train.training.run import Run
-from shards import files, owned
-from shards.errors import InputError, unknown, without_folders, without_secrets
+from dist_train.training import initial_weights
+from dist_train.training.run import RunFolder
+from shards.common import files, owned
+from shards.errors import InputError, unknown_name, without_folders, without_secrets
 from shards.format import ShardSet
 
 MAX_RUNS = 1_000
@@ -32,13 +32,13 @@ UNNAMED = {name: field.default for name, field in config.TrainSettings.model_fie
 UNNAMED |= {"sampling": "prior", "select_by": "accuracy", "fit_backbone": False}
 
 
-def make_plan(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]) -> Plan:
+def make_plan(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]) -> ExperimentPlan:
     """`flags` are training flags from the command line, which hold for every run."""
     definition, path = read_definition(name)
     studies = definition.all_studies()
     for key in settings.studies:
         if key not in studies:
-            raise unknown("study", key, studies)
+            raise unknown_name("study", key, studies)
     studies = {key: study for key, study in studies.items() if key in (settings.studies or studies)}
     axes = Study(grid=_pairs("--grid", settings.grid)).grid
     new = {axis for axis in axes if not any(axis in study.grid for study in studies.values())}
@@ -49,7 +49,9 @@ def make_plan(name: str, settings: ExperimentSettings, flags: Mapping[str, Any])
     if sum(math.prod(map(len, study.grid.values())) for study in studies.values()) > MAX_RUNS:
         raise InputError(f"{name} has over {MAX_RUNS:,} runs, which is the limit.")
 
-    planner = _Planner(_locations(settings.data, studies), path.parent, flags, axes, Folder(Path(settings.out)))
+    planner = _Planner(
+        _locations(settings.data, studies), path.parent, flags, axes, ExperimentFolder(Path(settings.out))
+    )
     rows = {key: planner.rows(key, study) for key, study in studies.items()}
     changed = {key: value for key, value in flags.items() if key not in config.FREE_ON_RESUME - config.LENGTH}
     typed = [f"--{key.replace('_', '-')} {without_folders(_label(value))}" for key, value in changed.items()]
@@ -58,7 +60,7 @@ def make_plan(name: str, settings: ExperimentSettings, flags: Mapping[str, Any])
     if "feature_cache" in flags:
         departures.append("Features were cached, so training drew from five fixed crops rather than random ones.")
     datasets = {
-        key: Dataset(
+        key: DatasetInfo(
             format=data.manifest.settings["format"], faces=sum(data.splits.values()), fingerprint=data.fingerprint
         )
         for key, data in planner.sets.items()
@@ -69,7 +71,7 @@ def make_plan(name: str, settings: ExperimentSettings, flags: Mapping[str, Any])
             for key, about in datasets.items()
             if about.format != key
         ]
-    return Plan(
+    return ExperimentPlan(
         title=definition.title or path.stem,
         datasets=datasets,
         studies=studies,
@@ -130,11 +132,11 @@ class _Planner:
         home: Path,
         flags: Mapping[str, Any],
         typed_axes: Mapping[str, Any],
-        folder: Folder,
+        folder: ExperimentFolder,
     ) -> None:
         self._locations, self._home, self._flags = locations, home, flags
         self._typed = {*flags, *typed_axes}
-        self._opened = {name: open_data(place, flags.get("cache")) for name, place in locations.items()}
+        self._opened = {name: open_shards(place, flags.get("cache")) for name, place in locations.items()}
         self.sets = {name: opened.data for name, opened in self._opened.items()}
         self.tasks: dict[str, PlannedRun] = {}
         self._checksum = cache(owned.checksum)
@@ -142,9 +144,9 @@ class _Planner:
         self._renamed: dict[str, str] = {}  # Studies that share a run may ask for it in other words.
         self._earlier = folder.plan().tasks if (folder.path / PLAN).is_file() else {}
 
-    def rows(self, key: str, study: Study) -> list[Row]:
+    def rows(self, key: str, study: Study) -> list[ResultRow]:
         if study.mean_over and study.mean_over not in study.grid:
-            raise unknown(f"axis in {key} to take the mean over called", study.mean_over, study.grid)
+            raise unknown_name(f"axis in {key} to take the mean over called", study.mean_over, study.grid)
         if twice := [axis for axis, values in study.grid.items() if len(set(map(_label, values))) < len(values)]:
             raise InputError(f"{key} has a value of {twice[0]} twice.")
         for entry in study.paper:
@@ -169,8 +171,8 @@ class _Planner:
             for name in study.score_on:
                 other = None if self.sets[name].fingerprint == own.fingerprint else self.sets[name].fingerprint
                 self.tasks[run].others |= {other: self._locations[name]} if other else {}
-                rows.append(Row(labels=labels | {SCORED_ON: name}, run=run, scored_on=other))
-            rows += [] if study.score_on else [Row(labels=labels, run=run)]
+                rows.append(ResultRow(labels=labels | {SCORED_ON: name}, run=run, scored_on=other))
+            rows += [] if study.score_on else [ResultRow(labels=labels, run=run)]
         return rows
 
     def _common_framing(self, names: set[str]) -> float | None:
@@ -204,7 +206,7 @@ class _Planner:
         free = config.FREE_ON_RESUME - config.LENGTH - (axes - {"data", "recipe"})
         values = settings.model_dump(exclude=free) | {"label": index.label}
         decisive = {key: value for key, value in values.items() if value != UNNAMED[key]}
-        if settings.weights not in (None, "none") and (weights := origin.weights_file(settings)):
+        if settings.weights not in (None, "none") and (weights := initial_weights.weights_file(settings)):
             decisive["weights"] = self._checksum(weights)
         digest = files.digest([decisive, bool(settings.feature_cache), data.fingerprint])
         name = re.sub(r"\W", "_", settings.backbone) + f"-{settings.image_size}-{digest[:8]}"
@@ -227,7 +229,7 @@ class _Planner:
         choices = config.choices(planned.flags | {"out": ""})
         for name, earlier in self._earlier.items():
             same_weights = earlier.weights_checksum in (None, planned.weights_checksum)
-            run = Run(self._folder.run(name))
+            run = RunFolder(self._folder.run(name))
             if (
                 asked_for(earlier) == asked_for(planned)
                 and same_weights

@@ -17,26 +17,26 @@ from dist_train import config
 from dist_train.evaluation.evaluate import evaluate
 from dist_train.evaluation.settings import EvaluateSettings
 from dist_train.experiments.definition import ExperimentSettings
-from dist_train.experiments.folder import PLAN, Folder, PlannedRun
+from dist_train.experiments.folder import PLAN, ExperimentFolder, PlannedRun
 from dist_train.experiments.planning import make_plan
 from dist_train.experiments.summary import summarise
 from dist_train.models import backbones
-from dist_train.ranks import Ranks
+from dist_train.runtime.ranks import Ranks
 from dist_train.training.run import LOCK
 from dist_train.training.train import train
-from shards import files, locks
-from shards.errors import Failure, InputError
-from shards.info import aligned
-from shards.owned import Theirs
-from shards.progress import log
-from shards.weights import NotFetched
-from shards.workers import CORES, cores
+from shards.common import files, locks
+from shards.common.downloads import NotFetched
+from shards.common.owned import OnConflict
+from shards.common.progress import log
+from shards.common.text import format_table
+from shards.common.workers import CORES, cores
+from shards.errors import FacetrainError, InputError
 
 
 def experiment(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]) -> None:
     if (settings.slurm and settings.parallel) or (settings.sbatch and not settings.slurm):
         raise InputError("--parallel is for runs on this machine, and --sbatch for those with --slurm.")
-    folder = Folder(Path(settings.out).resolve())
+    folder = ExperimentFolder(Path(settings.out).resolve())
     plan = make_plan(name, settings, flags)
     if not (folder.path / PLAN).is_file():
         files.require_empty(folder.path, "experiment", but=[LOCK, "tasks", "logs"])
@@ -46,7 +46,7 @@ def experiment(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]
         rows = [
             [f"{study}: {', '.join(row.labels.values())}", row.run] for study, rows in plan.rows.items() for row in rows
         ]
-        print(aligned([[*row, "to do" if row[1] in waiting else "finished"] for row in rows]))
+        print(format_table([[*row, "to do" if row[1] in waiting else "finished"] for row in rows]))
         print(f"{len(waiting)} of {len(plan.tasks)} runs are still to do.")
         return
     folder.path.mkdir(parents=True, exist_ok=True)
@@ -58,7 +58,9 @@ def experiment(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]
             return
         _run_here(folder, waiting, settings.parallel)
         if failures := summarise(folder).keys() & plan.tasks:
-            raise Failure(f"{len(failures)} of {len(plan.tasks)} runs failed. The same command tries them again.")
+            raise FacetrainError(
+                f"{len(failures)} of {len(plan.tasks)} runs failed. The same command tries them again."
+            )
 
 
 def _warn_of_downloads(tasks: Iterable[PlannedRun]) -> None:
@@ -73,29 +75,29 @@ def _warn_of_downloads(tasks: Iterable[PlannedRun]) -> None:
         log.warning(f"Runs will download weights. If they have no network, first: facetrain fetch {' '.join(missing)}")
 
 
-def run_task(folder: Folder, name: str, ranks: Ranks) -> None:
+def run_task(folder: ExperimentFolder, name: str, ranks: Ranks) -> None:
     """Train or resume one run, then score it on the other datasets."""
     task, note = folder.task(name), folder.failure_note(name)
     flags = task.flags | {"out": str(folder.run(name))}
-    ranks.decide(lambda: note.unlink(missing_ok=True))
+    ranks.on_main(lambda: note.unlink(missing_ok=True))
     try:
         settings = config.resolve(flags)
         if not train(settings, flags, ranks)["test"]:
-            raise Failure("No image of its test split could be scored.")
+            raise FacetrainError("No image of its test split could be scored.")
         for other, location in task.others.items():
-            if not ranks.decide(lambda: folder.scores(name, other)):  # noqa: B023
+            if not ranks.on_main(lambda: folder.scores(name, other)):  # noqa: B023
                 how: dict[str, Any] = settings.model_dump(include=set(config.DataSettings.model_fields)) | {
                     "data": location
                 }
                 scoring = EvaluateSettings(out=str(folder.scores_folder(name, other)), **how)
-                evaluate(folder.run(name), scoring, ranks, theirs=Theirs.SET_ASIDE)
+                evaluate(folder.run(name), scoring, ranks, on_conflict=OnConflict.SET_ASIDE)
     except Exception as error:
         if str(error):  # With several ranks it may be empty, and only in the log.
-            files.write_text(note, str(error) if isinstance(error, Failure) else repr(error))
+            files.write_text(note, str(error) if isinstance(error, FacetrainError) else repr(error))
         raise
 
 
-def _run_here(folder: Folder, names: list[str], parallel: int | None) -> None:
+def _run_here(folder: ExperimentFolder, names: list[str], parallel: int | None) -> None:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = (visible.split(",") if visible else list(map(str, range(64))))[: torch.cuda.device_count()]
     count = max(1, min(parallel or len(gpus), len(names)))
@@ -121,7 +123,7 @@ def _run_here(folder: Folder, names: list[str], parallel: int | None) -> None:
         list(pool.map(run, range(1, len(names) + 1), names))
 
 
-def _submit(folder: Folder, names: list[str], options: list[str]) -> None:
+def _submit(folder: ExperimentFolder, names: list[str], options: list[str]) -> None:
     if not shutil.which("sbatch"):
         raise InputError("--slurm needs sbatch, which is not on the PATH.")
     own = Path("slurm", "experiment.sbatch")  # One that `facetrain init` copied here has the user's site.sh beside it.

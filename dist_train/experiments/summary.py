@@ -3,23 +3,23 @@
 from pathlib import Path
 from typing import Any
 
-from dist_train.experiments.folder import Folder, Plan
-from dist_train.experiments.table import ERROR, PAPER, TIME, Table
+from dist_train.experiments.folder import ExperimentFolder, ExperimentPlan
+from dist_train.experiments.table import ERROR, PAPER, TIME, StudyTable
 from dist_train.experiments.timing import batch_times
 from dist_train.models.store import MODEL, move_record_out
 from dist_train.reporting import figures, tables
 from dist_train.reporting.report import REPORT, write_page
-from dist_train.training.run import CONFIG, Run
-from shards import owned
+from dist_train.training.run import CONFIG, RunFolder
+from shards.common import owned
+from shards.common.owned import OnConflict
+from shards.common.text import format_table
 from shards.errors import without_folders
-from shards.info import aligned
-from shards.owned import Theirs
 from shards.tables import fill_csv
 
 LEGEND = "Ranges are 95% intervals over the test identities, for one training run."
 
 
-def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
+def summarise(folder: ExperimentFolder, *, faces: bool = False) -> dict[str, str]:
     """Returns why each unfinished run is so."""
     plan = folder.plan()
     for name in plan.tasks:
@@ -39,7 +39,7 @@ def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
     parts = [f"# {text(plan.title)}", LEGEND]
     for study in studies:
         parts += [f"## {text(study['title'])}", tables.markdown(study["rows"]), text(" ".join(study["notes"]))]
-        print(study["title"], aligned(study["rows"]), "", sep="\n")
+        print(study["title"], format_table(study["rows"]), "", sep="\n")
     for title, lines in {"Departures": plan.departures, "Unfinished": list(map(": ".join, failures.items()))}.items():
         parts += [f"## {title}", "\n".join(f"- {text(line)}" for line in lines)] * bool(lines)
     _write(folder.path / "results.md", "\n\n".join(filter(None, parts)))
@@ -49,7 +49,7 @@ def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
         for row in rows:
             if row.run not in runs:
                 run, labels = (
-                    Run(folder.run(row.run)),
+                    RunFolder(folder.run(row.run)),
                     (value for axis, value in row.labels.items() if axis != "scored_on"),
                 )
                 runs[row.run] = (
@@ -60,7 +60,7 @@ def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
     write_page(
         folder.path / REPORT,
         "experiment",
-        Theirs.SET_ASIDE,
+        OnConflict.SET_ASIDE,
         legend=LEGEND,
         studies=studies,
         runs=runs,
@@ -72,18 +72,20 @@ def summarise(folder: Folder, *, faces: bool = False) -> dict[str, str]:
 
 
 def _write(path: Path, text: str) -> None:
-    owned.write_text(path, text + "\n", Theirs.SET_ASIDE)
+    owned.write_text(path, text + "\n", OnConflict.SET_ASIDE)
 
 
-def _study(folder: Folder, plan: Plan, key: str, timings: dict[str, float], device: str) -> dict[str, Any]:
+def _study(
+    folder: ExperimentFolder, plan: ExperimentPlan, key: str, timings: dict[str, float], device: str
+) -> dict[str, Any]:
     """Write a study's files, and return what the report shows of it."""
     study, rows = plan.studies[key], plan.rows[key]
     scores = [folder.scores(row.run, row.scored_on) for row in rows]
-    table = Table(study, rows, scores, timings)
+    table = StudyTable(study, rows, scores, timings)
     shown, (header, *numbers) = table.text(), table.numbers()
     _write(folder.path / "tables" / f"{key}.md", tables.markdown(shown))
     _write(folder.path / "tables" / f"{key}.tex", tables.latex(shown, len(table.axes)))
-    with owned.writing(folder.path / "tables" / f"{key}.csv", Theirs.SET_ASIDE) as temporary:
+    with owned.writing(folder.path / "tables" / f"{key}.csv", OnConflict.SET_ASIDE) as temporary:
         fill_csv(temporary, header, numbers)
     labels, panels = table.panels()
     figure = (

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dist_train.evaluation import wording
 from dist_train.experiments.definition import Study
-from dist_train.experiments.folder import Row
-from shards.tables import fold
+from dist_train.experiments.folder import ResultRow
+from dist_train.scores import formatting
+from shards.tables import name_key
 
 PAPER = "reported by the paper"
 PER_CLASS, ERROR, TIME = "accuracy per class", "error per class", "ms for 64 images"
@@ -33,7 +33,7 @@ class Line(NamedTuple):
 def _cells(study: Study, scores: Mapping[str, Any], milliseconds: float | None) -> Iterator[tuple[str, Cell]]:
     def estimate(panel: str, about: Mapping[str, Any], key: str) -> Cell:
         low, high = about[f"{key}_interval"]
-        return Cell(panel, about[key], low, high, wording.value(about, key))
+        return Cell(panel, about[key], low, high, formatting.value(about, key))
 
     for column in study.columns:
         if column == "per_class":
@@ -48,7 +48,7 @@ def _cells(study: Study, scores: Mapping[str, Any], milliseconds: float | None) 
         elif column == "batch_time" and milliseconds:
             yield TIME, Cell(TIME, milliseconds, milliseconds, milliseconds, f"{milliseconds:,.1f}")
         elif column in scores:
-            yield wording.TITLES[column], estimate(wording.TITLES[column], scores, column)
+            yield formatting.TITLES[column], estimate(formatting.TITLES[column], scores, column)
 
 
 def _mean(labels: dict[str, str], lines: Sequence[Line]) -> Line:
@@ -65,11 +65,11 @@ def _mean(labels: dict[str, str], lines: Sequence[Line]) -> Line:
     return Line(labels, sum(line.images or 0 for line in lines), cells)
 
 
-class Table:
+class StudyTable:
     def __init__(
         self,
         study: Study,
-        rows: Sequence[Row],
+        rows: Sequence[ResultRow],
         scores: Sequence[Mapping[str, Any] | None],
         timings: Mapping[str, float],
     ) -> None:
@@ -98,7 +98,9 @@ class Table:
 
         def fits(entry: Mapping[str, str]) -> bool:
             return all(
-                fold(line.labels.get(key, "")) == fold(value) for key, value in entry.items() if key != "reports"
+                name_key(line.labels.get(key, "")) == name_key(value)
+                for key, value in entry.items()
+                if key != "reports"
             )
 
         return ["; ".join(entry["reports"] for entry in self.study.paper if fits(entry))] * bool(self.study.paper)

@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
-from dist_train.experiments.folder import Folder
-from dist_train.hardware import default_device, device_name, tune
+from dist_train.experiments.folder import ExperimentFolder
 from dist_train.models.store import StoredModel
-from shards import files
+from dist_train.runtime.hardware import default_device, device_name, tune
+from shards.common import files
 
 BATCH, REPEATS, SECONDS = 64, 30, 2.0
 TIMINGS = "timings.json"
 
 
-def batch_times(folder: Folder, names: Iterable[str]) -> tuple[dict[str, float], str]:
+def batch_times(folder: ExperimentFolder, names: Iterable[str]) -> tuple[dict[str, float], str]:
     """Milliseconds for each run, and the device. Earlier timings stand unless a run has been added."""
     path, names = folder.path / TIMINGS, set(names)
     known: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {"device": "", "milliseconds": {}}

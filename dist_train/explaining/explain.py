@@ -13,25 +13,25 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from dist_train.data.copies import Copies
-from dist_train.data.feed import Feed
+from dist_train.data.prefetch import Prefetcher
 from dist_train.data.randomness import hashes
-from dist_train.data.reader import Opened
-from dist_train.evaluation.outcomes import partition
+from dist_train.data.storage.reader import OpenShards
 from dist_train.evaluation.selection import Selection, select
 from dist_train.evaluation.settings import EvaluateSettings
 from dist_train.explaining import pictures
-from dist_train.explaining.maps import activation_maps, stretched
+from dist_train.explaining.maps import activation_maps, normalise
 from dist_train.explaining.maximisation import maximise
 from dist_train.explaining.settings import ExplainSettings
 from dist_train.explaining.sheets import ARRAYS, AVERAGES, CAPTIONS, CONTENTS, MAXIMISATION, SINGLES, read_contents
 from dist_train.models import backbones, tensors
 from dist_train.models.store import WEIGHTS, StoredModel
 from dist_train.prediction.predictor import Predictor
-from shards import files, owned
+from dist_train.scores.outcomes import partition
+from shards.common import files, owned
+from shards.common.owned import OnConflict
+from shards.common.progress import Progress, log
+from shards.common.workers import cores_of_rank
 from shards.errors import InputError
-from shards.owned import Theirs
-from shards.progress import Progress, log
-from shards.workers import cores_of_rank
 
 LARGEST_SHARE = 1 / 8  # An average that one person makes up more of than this would be a portrait.
 MAX_SINGLES = 1_000
@@ -70,15 +70,17 @@ class Explainer:
             for name, network in self.networks.items()
         }
 
-    def crops(self, chosen: Selection, opened: Opened, places: np.ndarray) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
+    def crops(
+        self, chosen: Selection, opened: OpenShards, places: np.ndarray
+    ) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
         """Batches of what the network sees of the selection's ascending `places`, with those places."""
         rows, size = chosen.rows[places], self.stored.about.preprocessing.image_size
         how: dict[str, Any] = {"loader": "cpu", "device": torch.device("cpu"), "workers": cores_of_rank()}
-        feed = Feed(chosen.index, opened.store, rows, image_size=size, batch_size=BATCH, zoom=chosen.zoom, **how)
+        feed = Prefetcher(chosen.index, opened.store, rows, image_size=size, batch_size=BATCH, zoom=chosen.zoom, **how)
         for start, batch in zip(range(0, len(rows), BATCH), feed.once(rows), strict=True):
             yield self.model.views(batch.images)[0], places[start : start + BATCH]
 
-    def averages(self, chosen: Selection, opened: Opened, per_class: int | None) -> None:
+    def averages(self, chosen: Selection, opened: OpenShards, per_class: int | None) -> None:
         members = _spread(chosen, per_class)
         places, done = np.sort(np.concatenate(list(members.values()))), 0
         faces = torch.zeros(len(self.classes), 3, self.size, self.size, dtype=torch.float64)
@@ -105,7 +107,7 @@ class Explainer:
         rows = {"average face": [None if face is None else pictures.picture(face) for face in shown.values()]}
         for name, maps in heat.items():
             rows[f"average map, {name}"] = [
-                pictures.overlay(face, stretched(maps[code])) for code, face in shown.items()
+                pictures.overlay(face, normalise(maps[code])) for code, face in shown.items()
             ]
         self.sheets[AVERAGES] = pictures.sheet([f"{self.classes[code]} ({counts[code]:,})" for code in members], rows)
         self.contents["notes"].insert(
@@ -113,7 +115,7 @@ class Explainer:
         )
         self.contents |= {"split": chosen.split, "averaged": counts}
 
-    def examples(self, chosen: Selection, opened: Opened, count: int) -> Iterator[Single]:
+    def examples(self, chosen: Selection, opened: OpenShards, count: int) -> Iterator[Single]:
         places = np.sort(np.concatenate(list(_spread(chosen, count).values())))
         for images, some in self.crops(chosen, opened, places):
             for image, code in zip(images, chosen.truth[some].tolist(), strict=True):
@@ -147,7 +149,7 @@ class Explainer:
             rows[caption] = list(map(pictures.picture, images))
         self.sheets[MAXIMISATION] = pictures.sheet(self.classes, rows)
 
-    def write(self, out: Path, theirs: Theirs) -> None:
+    def write(self, out: Path, on_conflict: OnConflict) -> None:
         """What an earlier call drew of the same model stays, unless it has been drawn again."""
         earlier = read_contents(out)
         if not earlier or earlier["model"] != self.contents["model"] or not earlier["sheets"]:
@@ -164,15 +166,15 @@ class Explainer:
         )
         out.mkdir(parents=True, exist_ok=True)
         contents = earlier | self.contents
-        owned.write_text(out / CONTENTS, files.as_json(contents | {"sheets": []}), theirs)
+        owned.write_text(out / CONTENTS, files.as_json(contents | {"sheets": []}), on_conflict)
         for name in CAPTIONS.keys() - kept:
             owned.remove(out / name)
         for name, sheet in self.sheets.items():
-            with owned.writing(out / name, theirs) as temporary:
+            with owned.writing(out / name, on_conflict) as temporary:
                 sheet.save(temporary, "PNG")
-        with owned.writing(out / ARRAYS, theirs) as temporary:
+        with owned.writing(out / ARRAYS, on_conflict) as temporary:
             tensors.save(arrays | self.arrays, temporary)
-        owned.write_text(out / CONTENTS, files.as_json(contents | {"sheets": [*kept, *self.sheets]}), theirs)
+        owned.write_text(out / CONTENTS, files.as_json(contents | {"sheets": [*kept, *self.sheets]}), on_conflict)
 
 
 def _spread(chosen: Selection, count: int | None) -> dict[int, np.ndarray]:
@@ -194,11 +196,11 @@ def explain(
     settings: ExplainSettings,
     out: Path,
     device: torch.device,
-    theirs: Theirs,
+    on_conflict: OnConflict,
     pretrained: Path | None = None,
 ) -> None:
     """`copies` are those of the shard set to explain the model on, if there is one."""
-    if theirs is Theirs.REFUSE:
+    if on_conflict is OnConflict.REFUSE:
         owned.require_free(*(out / name for name in (CONTENTS, ARRAYS, *CAPTIONS)))
     explainer, singles = Explainer(stored, device, pretrained), []
     if copies:
@@ -218,4 +220,4 @@ def explain(
         explainer.singles(singles)
     if settings.steps:
         explainer.maximisation(settings.steps)
-    explainer.write(out, theirs)
+    explainer.write(out, on_conflict)

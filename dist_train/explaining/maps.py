@@ -24,10 +24,10 @@ def activation_maps(model: Classifier, images: torch.Tensor, targets: torch.Tens
         (gradients,) = torch.autograd.grad(logits.gather(1, chosen[:, None]).sum(), features)
     features, gradients = (_as_grid(trunk, values.detach().float()) for values in (features, gradients))
     coarse = (gradients.mean(dim=(2, 3), keepdim=True) * features).sum(dim=1, keepdim=True).relu()
-    return stretched(functional.interpolate(stretched(coarse), images.shape[2:], mode="bilinear")[:, 0])
+    return normalise(functional.interpolate(normalise(coarse), images.shape[2:], mode="bilinear")[:, 0])
 
 
-def stretched(maps: torch.Tensor) -> torch.Tensor:
+def normalise(maps: torch.Tensor) -> torch.Tensor:
     maps = maps - maps.amin(dim=(-2, -1), keepdim=True)
     return maps / (maps.amax(dim=(-2, -1), keepdim=True) + 1e-7)
 

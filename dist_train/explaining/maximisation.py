@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from dist_train.hardware import autocast, precision_for
 from dist_train.models.classifier import Classifier
+from dist_train.runtime.hardware import autocast, precision_for
 
 AT_A_TIME = 8
 RATE = 0.05

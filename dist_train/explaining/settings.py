@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from shards.options import Options
+from shards.common.options import Settings
 
 
-class ExplainSettings(Options):
+class ExplainSettings(Settings):
     data: str | None = Field(None, description="the shard set to average over (default: the run's)")
     split: str | None = Field(None, description="its split (default: test, else val)")
     out: str | None = Field(None, description="the folder to fill (default: RUN/explanations, which the report shows)")

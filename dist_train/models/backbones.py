@@ -18,8 +18,8 @@ from dist_train.models.families import BATCH_NORMALISED, UNNORMALISED, Family, f
 from dist_train.models.head import NewHead
 from dist_train.models.published import PUBLISHED
 from dist_train.models.tensors import Tensors
-from shards.errors import InputError, unknown
-from shards.weights import local_copy, unreachable
+from shards.common.downloads import local_copy, unreachable
+from shards.errors import InputError, unknown_name
 
 BACKBONES = {
     "vgg16": "vgg16.tv_in1k",
@@ -38,7 +38,7 @@ def architecture(backbone: str) -> str:
         return BACKBONES[backbone]
     name = backbone.removeprefix("timm/") if backbone.startswith("timm/") else ""
     if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained(name)):
-        raise unknown("backbone", backbone, [*BACKBONES, "timm/NAME for any model of timm"])
+        raise unknown_name("backbone", backbone, [*BACKBONES, "timm/NAME for any model of timm"])
     return name
 
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from dist_train.models.dense import DenseWherePossible
 from dist_train.models.tensors import Tensors
-from shards.weights import Download
+from shards.common.downloads import Download
 
 VGGFACE_MEAN = (129.1863, 104.7624, 93.5940)  # RGB from 0 to 255, which is not scaled.
 _BLOCK_STARTS = (0, 5, 10, 17, 24)  # Where each of VGG-16's blocks begins among timm's `features`.

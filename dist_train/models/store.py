@@ -13,15 +13,15 @@ from safetensors.torch import load_file
 from dist_train.config import NO_SPLIT
 from dist_train.models import backbones, tensors
 from dist_train.models.classifier import Classifier
-from shards import files, owned
+from shards.common import files, owned
+from shards.common.owned import OnConflict
 from shards.errors import InputError
 from shards.format import Framing
-from shards.owned import Theirs
 
 FORMAT_VERSION = 3
-MODEL, WEIGHTS, ABOUT, SEEN = "model", "model.safetensors", "model.json", "seen.safetensors"
+MODEL, WEIGHTS, METADATA, SEEN = "model", "model.safetensors", "model.json", "seen.safetensors"
 RUN_CONFIG = "config.yaml"  # Beside the folder, while that is in its run.
-CARD, NEXT_ABOUT = "README.md", ".model.next.json"
+CARD, NEXT_METADATA = "README.md", ".model.next.json"
 TRIES = 3  # A live run may replace both files between our reading of one and of the other.
 INTENDED_USE = "This model is meant for research and for auditing, not for decisions about people."
 
@@ -48,7 +48,7 @@ class TrainingData(BaseModel):
     counts: dict[str, int] = {}  # Training images of each class.
 
 
-class About(BaseModel):
+class ModelMetadata(BaseModel):
     format_version: int = FORMAT_VERSION
     backbone: str
     architecture: str
@@ -63,7 +63,7 @@ class About(BaseModel):
     checksums: dict[str, str] = {}
 
 
-def save_model(folder: Path, about: About, weights: Path, card: str) -> None:
+def save_model(folder: Path, about: ModelMetadata, weights: Path, card: str) -> None:
     """In place, so that whatever else is in the folder stays. `about` must have the checksum of the run's record.
 
     At every moment the weights have a description that fits them: model.json, or the one that is about to replace it.
@@ -72,25 +72,27 @@ def save_model(folder: Path, about: About, weights: Path, card: str) -> None:
     if not folder.exists():
         with files.atomic_folder(folder) as new:
             shutil.copyfile(weights, new / WEIGHTS)
-            files.write_sealed(new / ABOUT, about.model_dump())
+            files.write_sealed(new / METADATA, about.model_dump())
             files.write_text(new / CARD, card)
-            owned.note(folder / CARD, owned.checksum(new / CARD))
+            owned.record(folder / CARD, owned.checksum(new / CARD))
         return
     for earlier in _descriptions(folder):  # They vouch for their weights.
-        owned.note(folder / WEIGHTS, earlier.checksums[WEIGHTS])
-    if (folder / NEXT_ABOUT).exists() and _fitting(folder, [NEXT_ABOUT]):  # A kill came between the two renames below.
-        (folder / NEXT_ABOUT).replace(folder / ABOUT)
-    if (folder / ABOUT).exists() and not _descriptions(folder, [ABOUT]):
-        owned.set_aside(folder / ABOUT)
-    files.write_sealed(folder / NEXT_ABOUT, about.model_dump())
-    with owned.writing(folder / WEIGHTS, Theirs.SET_ASIDE) as temporary:
+        owned.record(folder / WEIGHTS, earlier.checksums[WEIGHTS])
+    if (folder / NEXT_METADATA).exists() and _fitting(
+        folder, [NEXT_METADATA]
+    ):  # A kill came between the two renames below.
+        (folder / NEXT_METADATA).replace(folder / METADATA)
+    if (folder / METADATA).exists() and not _descriptions(folder, [METADATA]):
+        owned.set_aside(folder / METADATA)
+    files.write_sealed(folder / NEXT_METADATA, about.model_dump())
+    with owned.writing(folder / WEIGHTS, OnConflict.SET_ASIDE) as temporary:
         shutil.copyfile(weights, temporary)
-    (folder / NEXT_ABOUT).replace(folder / ABOUT)
+    (folder / NEXT_METADATA).replace(folder / METADATA)
     write_card(folder, card)
 
 
 def write_card(folder: Path, card: str) -> None:
-    owned.write_text(folder / CARD, card, Theirs.KEEP_EDITS)
+    owned.write_text(folder / CARD, card, OnConflict.KEEP_EDITS)
 
 
 def move_record_out(folder: Path) -> None:
@@ -99,15 +101,15 @@ def move_record_out(folder: Path) -> None:
         (folder / SEEN).rename(folder.parent / SEEN)
 
 
-def _descriptions(folder: Path, names: Sequence[str] = (NEXT_ABOUT, ABOUT)) -> list[About]:
+def _descriptions(folder: Path, names: Sequence[str] = (NEXT_METADATA, METADATA)) -> list[ModelMetadata]:
     found = []
     for name in names:
         with suppress(FileNotFoundError, files.Damaged):
-            found.append(About.model_validate(files.read_sealed(folder / name, FORMAT_VERSION)))
+            found.append(ModelMetadata.model_validate(files.read_sealed(folder / name, FORMAT_VERSION)))
     return found
 
 
-def _fitting(folder: Path, names: Sequence[str] = (NEXT_ABOUT, ABOUT)) -> "StoredModel | None":
+def _fitting(folder: Path, names: Sequence[str] = (NEXT_METADATA, METADATA)) -> "StoredModel | None":
     try:
         weights = (folder / WEIGHTS).open("rb")
     except FileNotFoundError:
@@ -124,20 +126,22 @@ def _fitting(folder: Path, names: Sequence[str] = (NEXT_ABOUT, ABOUT)) -> "Store
 class StoredModel:
     """A model folder as it was when it was opened, even if its run has since put a better model there."""
 
-    def __init__(self, folder: Path, about: About, weights: BinaryIO) -> None:
+    def __init__(self, folder: Path, about: ModelMetadata, weights: BinaryIO) -> None:
         self.folder, self.about, self._weights = folder, about, weights
         weakref.finalize(self, weights.close)
 
     @classmethod
     def open(cls, path: Path) -> "StoredModel":
         """`path` is a run, or the model folder of one."""
-        folder = path if (path / ABOUT).is_file() else path / MODEL
-        if not (folder / ABOUT).is_file():
-            raise InputError(f"{path} holds no {MODEL}/{ABOUT}. Is it a run, and has it reached its first validation?")
+        folder = path if (path / METADATA).is_file() else path / MODEL
+        if not (folder / METADATA).is_file():
+            raise InputError(
+                f"{path} holds no {MODEL}/{METADATA}. Is it a run, and has it reached its first validation?"
+            )
         for _ in range(TRIES):
             if model := _fitting(folder):
                 return model
-        files.read_sealed(folder / ABOUT, FORMAT_VERSION)  # If that is the damaged one, this says so.
+        files.read_sealed(folder / METADATA, FORMAT_VERSION)  # If that is the damaged one, this says so.
         raise InputError(
             f"{folder / WEIGHTS} is missing or damaged. Restore it, or run its training command again, which writes it "
             "anew from the best checkpoint."
@@ -146,7 +150,7 @@ class StoredModel:
     @classmethod
     def whole(cls, folder: Path) -> "StoredModel | None":
         """None if any of it is missing or damaged."""
-        return _fitting(folder, [ABOUT])
+        return _fitting(folder, [METADATA])
 
     def seen_file(self) -> Path | None:
         """The record of what it has seen, unless the folder has been parted from its run."""

@@ -7,8 +7,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
-from shards.errors import Failure
-from shards.owned import checksum
+from shards.common.owned import checksum
+from shards.errors import FacetrainError
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -24,7 +24,9 @@ def save(tensors: Tensors, path: Path) -> str:
     try:
         save_file(plain, path)
     except SafetensorError as error:
-        raise Failure(f"Could not write {path}: {error}. Free some space, then run the same command again.") from None
+        raise FacetrainError(
+            f"Could not write {path}: {error}. Free some space, then run the same command again."
+        ) from None
     path.chmod(path.parent.stat().st_mode & 0o666)  # It may be written as private, whatever the umask.
     return checksum(path)
 

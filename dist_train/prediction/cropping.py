@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from dist_train.data.framing import zoom
-from shards import crop, face, framing
-from shards.crop import Box
-from shards.detectors import Face, choose, load_detector
-from shards.errors import InputError, unknown
-from shards.face import Crop
+from shards.common.downloads import NotFetched
+from shards.common.progress import log
+from shards.errors import InputError, unknown_name
+from shards.faces import crop, face, framing
+from shards.faces.crop import Box
+from shards.faces.detectors import Face, choose, load_detector
+from shards.faces.face import FaceCrop
+from shards.faces.photo import Photo, Pixels, Rejected
 from shards.format import Framing, Measurement
-from shards.photo import Photo, Pixels, Rejected
-from shards.progress import log
 from shards.settings import BuildSettings
-from shards.weights import NotFetched
 
 DETECTORS = ("yunet", "res10")
 FAINT = 0.1  # A score that will do for a face that lies just where the training crops have theirs.
@@ -29,7 +29,7 @@ class Cropper:
     def __init__(self, built: BuildSettings, trained: Framing, detector: str | None) -> None:
         """`detector` is the user's choice, if any."""
         if detector not in (None, *DETECTORS, "boxes", "none"):
-            raise unknown("detector", str(detector), [*DETECTORS, "none"])
+            raise unknown_name("detector", str(detector), [*DETECTORS, "none"])
         if not detector and built.detector == "none" and trained.shows_faces is False:
             log.info("No face could be found in the model's training images, so these are taken whole, as those were.")
             detector = "none"
@@ -37,7 +37,7 @@ class Cropper:
         if built.align and used not in ("yunet", "none"):
             raise InputError("The model's faces were aligned, which needs the landmarks of --detector yunet.")
         self._settings, self._trained, self.zoom = built.model_copy(update={"detector": used}), trained, 1.0
-        self._crop: Callable[[Photo, Box | None], Crop] = self._as_built
+        self._crop: Callable[[Photo, Box | None], FaceCrop] = self._as_built
         if used != "none":
             self._choose_method(built, is_automatic=not detector)
         if used in DETECTORS:
@@ -48,7 +48,7 @@ class Cropper:
                     f"{reason} For crops that are framed as in training, --detector none will do."
                 ) from None
 
-    def __call__(self, photo: Photo, box: Box | None) -> Crop:
+    def __call__(self, photo: Photo, box: Box | None) -> FaceCrop:
         return self._crop(photo, box)
 
     def _choose_method(self, built: BuildSettings, *, is_automatic: bool) -> None:
@@ -76,14 +76,14 @@ class Cropper:
     def _usual(self) -> Measurement:
         return self._trained.measured or ASSUMED.model_copy(update={"face_ratio": self._trained.face_ratio})
 
-    def _as_built(self, photo: Photo, box: Box | None) -> Crop:
+    def _as_built(self, photo: Photo, box: Box | None) -> FaceCrop:
         return face.face_of(photo, self._settings, box)
 
     def _find(self, photo: Photo) -> Box | None:
         faces = face.faces_in(photo, self._settings)
         return choose(faces, self._settings.face, photo).box if faces else None
 
-    def _whole_if_alike(self, photo: Photo, _: Box | None) -> Crop:
+    def _whole_if_alike(self, photo: Photo, _: Box | None) -> FaceCrop:
         """An image that is framed as the training crops were is taken as it is, and any other is reframed."""
         faces = face.faces_in(photo, self._settings)
         if faces and not self._has_usual(faces, photo):
@@ -103,7 +103,7 @@ class Cropper:
         faint = face.faces_in(photo, self._settings.model_copy(update={"threshold": FAINT}))
         return self._has_usual(faint, photo)
 
-    def _whole_if_any_crop(self, photo: Photo, _: Box | None) -> Crop:
+    def _whole_if_any_crop(self, photo: Photo, _: Box | None) -> FaceCrop:
         found = self._find(photo)
         if found and framing.placement(found, photo).face_ratio < LEAST_IN_A_CROP:
             raise Rejected("not a crop: the model's framing is unknown; see --face-ratio")
@@ -111,15 +111,15 @@ class Cropper:
             raise Rejected("no face")
         return self._whole(photo)
 
-    def _whole(self, photo: Photo) -> Crop:
+    def _whole(self, photo: Photo) -> FaceCrop:
         return face.whole(photo, self._settings)
 
-    def _reframed(self, photo: Photo, _: Box | None) -> Crop:
+    def _reframed(self, photo: Photo, _: Box | None) -> FaceCrop:
         if not (found := self._find(photo)):
             raise Rejected("no face")
         return self._around(photo, found)
 
-    def _around(self, photo: Photo, box: Box) -> Crop:
+    def _around(self, photo: Photo, box: Box) -> FaceCrop:
         """With the face as large as in the training crops, in the same place, and inside the same black bars."""
         crop.check_box(box, photo)
         usual = self._usual

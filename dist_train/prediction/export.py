@@ -15,8 +15,8 @@ from torch import nn
 
 from dist_train.models.classifier import Classifier
 from dist_train.models.store import INTENDED_USE, StoredModel
-from shards import owned
-from shards.errors import Failure, InputError
+from shards.common import owned
+from shards.errors import FacetrainError, InputError
 from shards.synthetic import draw_face
 
 TOLERANCE = 1e-4
@@ -54,7 +54,9 @@ def export(run: Path, out: Path) -> float:
                 dynamo=True,
             )
         except torch.onnx.OnnxExporterError as error:
-            raise Failure(f"PyTorch cannot export {about.backbone}: {str(error.__cause__ or error)[:300]}") from None
+            raise FacetrainError(
+                f"PyTorch cannot export {about.backbone}: {str(error.__cause__ or error)[:300]}"
+            ) from None
     assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
@@ -71,5 +73,5 @@ def export(run: Path, out: Path) -> float:
         session = onnxruntime.InferenceSession(temporary, providers=["CPUExecutionProvider"])
         gaps = [session.run(None, {"images": some.numpy()})[0] - model(some).numpy() for some in images.split(4)]
         if not (gap := float(np.abs(np.concatenate(gaps)).max())) <= TOLERANCE:
-            raise Failure(f"ONNX Runtime's probabilities are {gap:.1g} from PyTorch's, so nothing was written.")
+            raise FacetrainError(f"ONNX Runtime's probabilities are {gap:.1g} from PyTorch's, so nothing was written.")
     return gap

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from shards.crop import Box
 from shards.datasets import FILE_COLUMN, box_in
 from shards.errors import InputError
-from shards.face import read_bytes
+from shards.faces.crop import Box
+from shards.faces.face import read_bytes
 from shards.sources import ARCHIVE, MAX_FILE_BYTES, TOO_LARGE, DamagedArchive, clean_name, members, stamp_of
 from shards.tables import Table
 
-Source = str | os.PathLike[str] | bytes | Image.Image
+PhotoSource = str | os.PathLike[str] | bytes | Image.Image
 CUT_SHORT = "damaged archive"  # The status of an archive that cannot be listed to its end.
 
 
-class Input(NamedTuple):
+class PhotoInput(NamedTuple):
     """One photo, or one of its given faces."""
 
     name: str
@@ -28,7 +28,7 @@ class Input(NamedTuple):
     box: Box | None = None
     stamp: int = 0  # Changes with its file; 0 if there is no telling.
 
-    def loaded(self) -> "Input":
+    def loaded(self) -> "PhotoInput":
         """With content that stays readable once later inputs have been listed."""
         if self.fault or not callable(self.content):
             return self
@@ -41,7 +41,7 @@ class Input(NamedTuple):
         return self.content() if callable(self.content) else read_bytes(self.content)
 
 
-def inputs(sources: Iterable[Source], skip: Path | None = None) -> Iterator[Input]:
+def inputs(sources: Iterable[PhotoSource], skip: Path | None = None) -> Iterator[PhotoInput]:
     """Every file gives one, except `skip`. A missing path is refused before any work."""
     sources = list(sources)
     for source in sources:
@@ -51,23 +51,23 @@ def inputs(sources: Iterable[Source], skip: Path | None = None) -> Iterator[Inpu
             raise InputError(f"{source} does not exist.")
     for number, source in enumerate(sources):
         if isinstance(source, bytes | Image.Image):
-            yield Input(str(number), source if isinstance(source, bytes) else _encoded(source))
+            yield PhotoInput(str(number), source if isinstance(source, bytes) else _encoded(source))
         elif (path := Path(source)).is_dir() or ARCHIVE.search(path.name):
             yield from _members(path, skip)
         else:
             status = path.stat()
             fault = TOO_LARGE if status.st_size > MAX_FILE_BYTES else None
-            yield Input(_shown(path), str(path), fault, stamp=stamp_of(status))
+            yield PhotoInput(_shown(path), str(path), fault, stamp=stamp_of(status))
 
 
-def _members(path: Path, skip: Path | None) -> Iterator[Input]:
+def _members(path: Path, skip: Path | None) -> Iterator[PhotoInput]:
     try:
         for member in members([path], skip or Path(os.devnull)):
             if not skip or not (isinstance(member.content, str) and _is_ours(Path(member.content), skip)):
                 stamp = member.stamp or (1 if member.fault else 0)
-                yield Input(f"{_shown(path)}/{member.inner}", member.content, member.fault, stamp=stamp)
+                yield PhotoInput(f"{_shown(path)}/{member.inner}", member.content, member.fault, stamp=stamp)
     except DamagedArchive as error:
-        yield Input(_shown(path), b"", f"{CUT_SHORT}: {error}")
+        yield PhotoInput(_shown(path), b"", f"{CUT_SHORT}: {error}")
 
 
 def _shown(path: Path) -> str:
@@ -85,7 +85,7 @@ def _encoded(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def with_boxes(photos: Iterable[Input], path: Path) -> Iterator[Input]:
+def with_boxes(photos: Iterable[PhotoInput], path: Path) -> Iterator[PhotoInput]:
     """One for each box of each photo. A row's `file` is the end of the photo's path; the longest that fits counts."""
     table, boxes = Table(path, [FILE_COLUMN, *"xywh"]), dict[str, list[Box]]()
     for row in table:
@@ -100,4 +100,6 @@ def with_boxes(photos: Iterable[Input], path: Path) -> Iterator[Input]:
         if name and len(boxes[name]) > 1:  # A stream gives each member only once.
             photo = photo.loaded()
         yield from (photo._replace(box=box) for box in boxes[name]) if name else [photo]
-    yield from (Input(name, b"", f"missing file: it has a box in {path.name}") for name in boxes if name not in owners)
+    yield from (
+        PhotoInput(name, b"", f"missing file: it has a box in {path.name}") for name in boxes if name not in owners
+    )

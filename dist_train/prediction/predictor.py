@@ -10,21 +10,21 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from dist_train.data import pixels
 from dist_train.data.augment import AUGMENTATIONS, draw, plan
+from dist_train.data.decode import pixels
 from dist_train.evaluation.inference import NOT_FINITE
 from dist_train.evaluation.matching import training_framing
-from dist_train.hardware import default_device
 from dist_train.models.classifier import Classifier
 from dist_train.models.store import StoredModel
 from dist_train.prediction.cropping import Cropper
-from dist_train.prediction.inputs import Input, Source, inputs
-from shards import crop
-from shards.errors import Failure, InputError
+from dist_train.prediction.inputs import PhotoInput, PhotoSource, inputs
+from dist_train.runtime.hardware import default_device
+from shards.common.workers import cores, ordered_map
+from shards.errors import FacetrainError, InputError
+from shards.faces import crop
+from shards.faces.photo import Photo, Rejected
 from shards.format import Framing
-from shards.photo import Photo, Rejected
 from shards.settings import BuildSettings
-from shards.workers import cores, in_order
 
 OK = "ok"
 BATCH, SHARE = 64, 4  # photos for the model at a time, and for a thread
@@ -62,26 +62,26 @@ class Predictor:
         self._cropper = Cropper(built, _framing(stored, face_ratio), detector)
         self._size = self.about.preprocessing.image_size
 
-    def predict(self, sources: Source | Iterable[Source]) -> list[Prediction]:
+    def predict(self, sources: PhotoSource | Iterable[PhotoSource]) -> list[Prediction]:
         """A prediction for each photo: a path, a file's bytes or a PIL image. Folders and archives give all theirs."""
         several = isinstance(sources, Iterable) and not isinstance(sources, str | bytes)
         return [face for face, _ in self.with_crops(sources if several else [sources])]  # type: ignore[arg-type, list-item]
 
-    def with_crops(self, sources: Iterable[Source]) -> Iterator[Cropped]:
+    def with_crops(self, sources: Iterable[PhotoSource]) -> Iterator[Cropped]:
         return self.stream(inputs(sources))
 
-    def stream(self, photos: Iterator[Input]) -> Iterator[Cropped]:
+    def stream(self, photos: Iterator[PhotoInput]) -> Iterator[Cropped]:
         # On a CPU, cropping while the model runs would only stall the model's threads, so they take turns.
         ahead = 2 if self.classifier.mean.is_cuda else 0
-        loaded = map(Input.loaded, photos)
+        loaded = map(PhotoInput.loaded, photos)
         batches = iter(lambda: list(islice(loaded, BATCH)), [])
         with ThreadPoolExecutor(cores()) as pool, ThreadPoolExecutor(1) as dealer:
 
-            def cropped(batch: list[Input]) -> list[Cropped]:
+            def cropped(batch: list[PhotoInput]) -> list[Cropped]:
                 shares = (batch[start : start + SHARE] for start in range(0, len(batch), SHARE))
                 return list(chain.from_iterable(pool.map(self._crop, shares)))
 
-            for faces in in_order(dealer, cropped, batches, ahead):
+            for faces in ordered_map(dealer, cropped, batches, ahead):
                 images = [image.permute(1, 2, 0) for _, image in faces if image is not None]
                 lines = iter(self._probabilities(torch.stack(images)) if images else [])
                 for face, image in faces:
@@ -90,7 +90,7 @@ class Predictor:
                         face = face._replace(predicted=max(chances, key=chances.__getitem__), probabilities=chances)
                     yield face, image
 
-    def _crop(self, photos: list[Input]) -> list[Cropped]:
+    def _crop(self, photos: list[PhotoInput]) -> list[Cropped]:
         faces, jpegs, sides = [], [], []
         for photo in photos:
             try:
@@ -115,7 +115,7 @@ class Predictor:
     def _probabilities(self, images: torch.Tensor) -> list[list[float]]:
         found = self.classifier.probabilities(images.to(self.classifier.mean.device).permute(0, 3, 1, 2))
         if not found.isfinite().all():
-            raise Failure(NOT_FINITE)
+            raise FacetrainError(NOT_FINITE)
         return found.tolist()
 
 

@@ -12,11 +12,11 @@ from typing import Any, BinaryIO
 import xxhash
 
 from dist_train.models.store import WEIGHTS
-from dist_train.prediction.inputs import CUT_SHORT, Input, inputs, with_boxes
+from dist_train.prediction.inputs import CUT_SHORT, PhotoInput, inputs, with_boxes
 from dist_train.prediction.predictor import Predictor, load_model
-from shards import files, locks, owned
+from shards.common import files, locks, owned
+from shards.common.progress import Progress, log
 from shards.errors import InputError
-from shards.progress import Progress, log
 from shards.tables import fill_csv
 
 COLUMNS = ["source", "status", *"xywh", "predicted"]
@@ -76,7 +76,7 @@ class _Journal:
         self._file.seek(len(self._header))
         return (line for line in self._file if line.endswith(b"\n"))  # A kill may cut the last one short.
 
-    def skip_done(self, photos: Iterator[Input]) -> Iterator[Input]:
+    def skip_done(self, photos: Iterator[PhotoInput]) -> Iterator[PhotoInput]:
         """The photos from the first that the journal lacks, or that has changed. Its later lines are dropped."""
         end, count, rest = len(self._header), 0, photos
         for line in self._lines():
@@ -99,14 +99,14 @@ class _Journal:
         return (json.loads(line.partition(b" ")[2]) for line in self._lines())
 
 
-def _mark(photo: Input) -> bytes:
+def _mark(photo: PhotoInput) -> bytes:
     return xxhash.xxh3_64_hexdigest(ascii((photo.name, photo.stamp, photo.box)).encode()).encode() + b" "
 
 
-def _predict_rest(model: Predictor, photos: Iterator[Input], journal: _Journal) -> None:
+def _predict_rest(model: Predictor, photos: Iterator[PhotoInput], journal: _Journal) -> None:
     marks = deque[bytes]()
 
-    def marked() -> Iterator[Input]:
+    def marked() -> Iterator[PhotoInput]:
         for photo in photos:
             marks.append(_mark(photo))
             yield photo

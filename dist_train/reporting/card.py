@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from dist_train.config import NO_SPLIT
-from dist_train.evaluation import wording
-from dist_train.models.store import INTENDED_USE, SEEN, About
+from dist_train.models.store import INTENDED_USE, SEEN, ModelMetadata
 from dist_train.reporting.tables import markdown, markdown_text
+from dist_train.scores import formatting
 
 PERCEPTIONS = (
     "Classes of ethnicity or race record how annotators perceived a face. They have no biological validity, and say "
@@ -14,7 +14,7 @@ PERCEPTIONS = (
 )
 
 
-def model_card(about: About, test: Mapping[str, Any] | None = None) -> str:
+def model_card(about: ModelMetadata, test: Mapping[str, Any] | None = None) -> str:
     data, how, text = about.data, about.preprocessing, markdown_text
     ratio = f"spans {how.framing.face_ratio:.2f} of them" if how.framing.face_ratio else "is framed as in the source"
     validation = f"less {data.val_fraction:.0%} held out for validation"
@@ -41,12 +41,12 @@ def model_card(about: About, test: Mapping[str, Any] | None = None) -> str:
                 if scores["n"]
                 else {}
             )
-            rows.append([name, f"{scores['n']:,}", wording.value(error, "error")])
-        parts += [text(wording.headline(test) + "."), *map(text, wording.findings(test)), markdown(rows)]
+            rows.append([name, f"{scores['n']:,}", formatting.value(error, "error")])
+        parts += [text(formatting.headline(test) + "."), *map(text, formatting.findings(test)), markdown(rows)]
         parts += [
-            f"By {text(title)}. {text(gap)}" for title, by in test.get("by", {}).items() for gap in wording.gaps(by)
+            f"By {text(title)}. {text(gap)}" for title, by in test.get("by", {}).items() for gap in formatting.gaps(by)
         ]
-        parts.append(text(" ".join([*wording.method(test), *test["notes"], "Expect more errors on other data."])))
+        parts.append(text(" ".join([*formatting.method(test), *test["notes"], "Expect more errors on other data."])))
     else:
         parts.append("Not measured: the run is unfinished, or has no test split. `facetrain evaluate` measures them.")
     parts += [

@@ -7,11 +7,11 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from dist_train.data.augment import AUGMENTATIONS, draw
-from dist_train.data.feed import Feed, Request
 from dist_train.data.index import FaceIndex
+from dist_train.data.prefetch import Prefetcher, Request
 from dist_train.data.randomness import permutation
-from dist_train.data.reader import open_data
-from shards import owned
+from dist_train.data.storage.reader import open_shards
+from shards.common import owned
 from shards.errors import InputError
 
 SIZE, COLUMNS, TITLE, MAX_GROUPS = 96, 12, 24, 40
@@ -21,7 +21,7 @@ def write_contact_sheet(folder: Path, path: Path) -> None:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--contact-sheet must name a .png or .jpg file, not {path}.")
     owned.require_free(path)
-    data, store = open_data(folder)
+    data, store = open_shards(folder)
     index = FaceIndex(data, None)
     groups = {}
     for split in index.data.splits:
@@ -33,7 +33,7 @@ def write_contact_sheet(folder: Path, path: Path) -> None:
             )
             groups[title] = np.sort(members[permutation(0, len(members))[:COLUMNS]])
     shown = np.sort(np.concatenate(list(groups.values())))
-    feed = Feed(
+    feed = Prefetcher(
         index, store, shown, image_size=SIZE, batch_size=COLUMNS, loader="cpu", device=torch.device("cpu"), workers=1
     )
     sheet = Image.new("RGB", (COLUMNS * SIZE, len(groups) * (TITLE + 2 * SIZE)), "white")

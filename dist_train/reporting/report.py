@@ -6,23 +6,25 @@ from typing import Any
 
 import jinja2
 
-from dist_train.evaluation import wording
 from dist_train.evaluation.results import SCORES
-from shards import owned
-from shards.owned import Theirs
+from dist_train.scores import formatting
+from shards.common import owned
+from shards.common.owned import OnConflict
 
 REPORT = "report.html"
 
 
-def write_page(path: Path, template: str, theirs: Theirs, **content: Any) -> None:
+def write_page(path: Path, template: str, on_conflict: OnConflict, **content: Any) -> None:
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
     pages.filters["count"] = "{:,}".format
-    pages.globals["wording"] = wording
-    owned.write_text(path, pages.get_template(f"{template}.html.jinja").render(**content), theirs)
+    pages.globals["wording"] = formatting
+    owned.write_text(path, pages.get_template(f"{template}.html.jinja").render(**content), on_conflict)
 
 
 def write_scores(folder: Path, scores: Mapping[str, Any]) -> None:
-    write_page(folder / SCORES, "scores", Theirs.REFUSE, title=f"{scores['label']} on {scores['split']}", scores=scores)
+    write_page(
+        folder / SCORES, "scores", OnConflict.REFUSE, title=f"{scores['label']} on {scores['split']}", scores=scores
+    )
 
 
 def _shareable(key: str, value: Any) -> Any:
@@ -60,4 +62,4 @@ def run_content(
 
 
 def write_report(folder: Path, content: Mapping[str, Any]) -> None:
-    write_page(folder / REPORT, "run", Theirs.SET_ASIDE, title=folder.resolve().name, run=content)
+    write_page(folder / REPORT, "run", OnConflict.SET_ASIDE, title=folder.resolve().name, run=content)

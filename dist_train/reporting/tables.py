@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-Rows = Sequence[Sequence[str]]
+TextRows = Sequence[Sequence[str]]
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -22,12 +22,12 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
-def markdown(rows: Rows) -> str:
+def markdown(rows: TextRows) -> str:
     header, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in rows)
     return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
 
 
-def latex(rows: Rows, labels: int) -> str:
+def latex(rows: TextRows, labels: int) -> str:
     """For the booktabs package. The first `labels` columns are set to the left."""
     escapes = str.maketrans(_LATEX)
     header, *body = (" & ".join(" ".join(cell.split()).translate(escapes) for cell in row) + r" \\" for row in rows)

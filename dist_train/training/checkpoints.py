@@ -9,17 +9,17 @@ from safetensors.torch import load_file
 
 from dist_train.models import tensors
 from dist_train.models.store import WEIGHTS
-from dist_train.training.engine import State
-from shards import files, owned
+from dist_train.training.engines.base import EngineState
+from shards.common import files, owned
+from shards.common.progress import log
 from shards.errors import InputError
-from shards.progress import log
 
 FORMAT_VERSION = 2
 OPTIMIZER, RECORD = "optimizer.safetensors", "state.json"
 KEEP_LATEST = 2
 
 
-class Position(BaseModel):
+class TrainerState(BaseModel):
     """How far a run has come. With the weights and the optimizer, this is all that resuming needs."""
 
     step: int = 0
@@ -39,7 +39,7 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return sorted(int(path.name[5:]) for path in self.folder.glob("step-" + "[0-9]" * 9))
 
-    def save(self, position: Position, state: State) -> None:
+    def save(self, position: TrainerState, state: EngineState) -> None:
         if self.path(position.step).exists():  # A damaged one, or one from before the run was wound back.
             self._remove(position.step)
         with files.atomic_folder(self.path(position.step)) as new:
@@ -51,7 +51,7 @@ class Checkpoints:
             files.write_sealed(new / RECORD, {"format_version": FORMAT_VERSION, **record})
         self._prune(position)
 
-    def _prune(self, position: Position) -> None:
+    def _prune(self, position: TrainerState) -> None:
         """Keep the latest two, and the best as each of them knows it."""
         steps = self.steps()
         latest = [step for step in steps if step <= position.step][-KEEP_LATEST:]
@@ -68,16 +68,16 @@ class Checkpoints:
         else:  # Renamed first, so that a kill leaves no half-deleted checkpoint.
             shutil.rmtree(folder.rename(self.folder / f".{step}-{secrets.token_hex(4)}{files.PARTIAL}"))
 
-    def _position(self, step: int, check: tuple[str, ...] = ()) -> Position | None:
+    def _position(self, step: int, check: tuple[str, ...] = ()) -> TrainerState | None:
         """None if the record, or one of the files to `check`, is damaged."""
         try:
             record = files.read_sealed(self.path(step) / RECORD, FORMAT_VERSION)
         except (files.Damaged, FileNotFoundError):
             return None
         whole = all(tensors.is_whole(self.path(step) / name, record["checksums"][name]) for name in check)
-        return Position(**record["position"]) if whole else None
+        return TrainerState(**record["position"]) if whole else None
 
-    def latest(self) -> Position:
+    def latest(self) -> TrainerState:
         """Where the newest whole checkpoint stands; the start if there has been none."""
         steps = self.steps()
         for step in reversed(steps):
@@ -86,14 +86,14 @@ class Checkpoints:
             log.warning(f"The checkpoint {self.path(step)} is damaged, so it is passed over.")
         if steps:
             raise InputError(f"Every checkpoint in {self.folder} is damaged. Restore one, or use another --out.")
-        return Position()
+        return TrainerState()
 
     def weights(self, step: int) -> Path:
         if not self._position(step, (WEIGHTS,)):
             raise InputError(f"The best model's checkpoint, {self.path(step)}, is missing or damaged. Restore it.")
         return self.path(step) / WEIGHTS
 
-    def load(self, step: int) -> State:
+    def load(self, step: int) -> EngineState:
         folder = self.path(step)
         loss_scale = files.read_sealed(folder / RECORD, FORMAT_VERSION)["loss_scale"]
-        return State(load_file(folder / WEIGHTS), load_file(folder / OPTIMIZER), loss_scale)
+        return EngineState(load_file(folder / WEIGHTS), load_file(folder / OPTIMIZER), loss_scale)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dist_train.ranks import Ranks
-from dist_train.training.mailbox import MAILBOX, SAVED, STOP, STOPPED
-from dist_train.watchdog import Activity
+from dist_train.runtime.mailbox import MAILBOX, SAVED, STOP, STOPPED
+from dist_train.runtime.ranks import Ranks
+from dist_train.runtime.watchdog import Activity
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 ASK_EVERY = 0.5  # seconds; asking makes the ranks wait for each other

@@ -8,21 +8,21 @@ from typing import Any
 
 import torch
 
-from dist_train.data.feed import Batch
-from dist_train.ranks import Ranks
-from dist_train.training.checkpoints import Position
-from dist_train.training.engine import Engine
+from dist_train.data.prefetch import Batch
+from dist_train.runtime.ranks import Ranks
+from dist_train.training.checkpoints import TrainerState
+from dist_train.training.engines.base import Engine
 from dist_train.training.interrupts import Due, Interrupts
 from dist_train.training.meter import Meter
-from dist_train.training.run import Run
+from dist_train.training.run import RunFolder
 from dist_train.training.saver import Saver
 from dist_train.training.setup import Job
-from dist_train.training.sources import Source
+from dist_train.training.sources import BatchSource
 from dist_train.training.trackers import Trackers
 from dist_train.training.validation import Validation
-from shards.errors import Failure
-from shards.progress import log
-from shards.waiting import Stalled, in_background, result_of
+from shards.common.progress import log
+from shards.common.waiting import Stalled, in_background, wait_for
+from shards.errors import FacetrainError
 
 USUAL_LOG_STEPS = 20
 
@@ -30,7 +30,9 @@ USUAL_LOG_STEPS = 20
 class Trainer:
     """Takes a run from its `position` to its end, on every rank."""
 
-    def __init__(self, job: Job, source: Source, engine: Engine, run: Run, position: Position, ranks: Ranks) -> None:
+    def __init__(
+        self, job: Job, source: BatchSource, engine: Engine, run: RunFolder, position: TrainerState, ranks: Ranks
+    ) -> None:
         self.engine, self.run, self.position, self.ranks = engine, run, position, ranks
         self.source, self.settings, self.schedule = source, job.settings, job.schedule
         self.meter = Meter(job.schedule, ranks, job.loader.opened.store)
@@ -43,9 +45,9 @@ class Trainer:
 
     def train(self) -> int:
         """Train to the end, and return the step of the best model, which is then in the run's model folder."""
-        self.ranks.decide(self.saver.prepare)
+        self.ranks.on_main(self.saver.prepare)
         if best := self.position.best_step:  # The folder may hold a model from steps that are now done again.
-            self.ranks.decide(lambda: self.saver.publish(best, unless_there=True))
+            self.ranks.on_main(lambda: self.saver.publish(best, unless_there=True))
         if self.ranks.watchdog:
             self.ranks.watchdog.rescue = self.saver.rescue
         try:
@@ -90,9 +92,9 @@ class Trainer:
                 interrupts.saving()
                 self.save(then=partial(interrupts.saved, stopping=due.stop))
             if due.stop:
-                self.ranks.decide(self.saver.wait)
+                self.ranks.on_main(self.saver.wait)
                 raise self.ranks.shared(
-                    Failure(f"Stopped and saved at step {position.step:,}. The same command carries on.")
+                    FacetrainError(f"Stopped and saved at step {position.step:,}. The same command carries on.")
                 )
             self.meter.restart()
 
@@ -107,7 +109,7 @@ class Trainer:
     def fetch(self, batches: Iterator[Batch]) -> Batch:
         try:
             return self.meter.fetch(batches)
-        except Failure:
+        except FacetrainError:
             if self.ranks.count == 1:  # Among several, the others are by now in the middle of a step.
                 self.keep_in_reserve()
             raise
@@ -121,10 +123,10 @@ class Trainer:
         def write() -> None:
             assert self.trackers
             self.saver.check()
-            result_of(in_background(lambda: self.run.record(line)), f"the disk of {self.run.folder}")
+            wait_for(in_background(lambda: self.run.record(line)), f"the disk of {self.run.folder}")
             self.trackers.log(line)
 
-        self.ranks.decide(write)  # The others wait here, and not within a step, if a tracker is slow.
+        self.ranks.on_main(write)  # The others wait here, and not within a step, if a tracker is slow.
 
     def log(self) -> None:
         line = self.meter.line(self.position)
@@ -133,13 +135,13 @@ class Trainer:
         log.info(self.meter.describe(line))
         self.record(line)
 
-    def diverged(self, what: str) -> Failure:
+    def diverged(self, what: str) -> FacetrainError:
         self.saver.drop_reserve()
-        self.ranks.decide(self.saver.wait)
+        self.ranks.on_main(self.saver.wait)
         steps = self.run.checkpoints.steps()
         left = f"The last good checkpoint is {self.run.checkpoints.path(steps[-1])}." if steps else "Nothing was saved."
         return self.ranks.shared(
-            Failure(
+            FacetrainError(
                 f"{what} stopped being finite by step {self.position.step}. {left} Try a lower --lr, in a new --out."
             )
         )
@@ -159,7 +161,7 @@ class Trainer:
         state = self.engine.state()
         if self.ranks.sum(torch.tensor(float(not state.is_finite()))):
             raise self.diverged("The weights")
-        self.ranks.decide(lambda: self.saver.save(self.position, state, then))
+        self.ranks.on_main(lambda: self.saver.save(self.position, state, then))
 
     def choose_model(self) -> int:
         """A last step between validations competes too, but leaves no trace that would alter a lengthened run."""
@@ -168,7 +170,7 @@ class Trainer:
         between = self.can_validate and not self.every(self.schedule.validation_steps)
         if between and self.validate(final=True) > position.best_score:
             best = position.step
-        self.ranks.decide(self.saver.wait)
+        self.ranks.on_main(self.saver.wait)
         if best != position.best_step:
-            self.ranks.decide(lambda: self.saver.publish(best))
+            self.ranks.on_main(lambda: self.saver.publish(best))
         return best

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from dist_train.data.feed import Batch
-from dist_train.data.reader import LocalStore
-from dist_train.data.staging import StagedStore
-from dist_train.ranks import Ranks
-from dist_train.training.checkpoints import Position
+from dist_train.data.prefetch import Batch
+from dist_train.data.storage.reader import LocalStore
+from dist_train.data.storage.staging import StagedStore
+from dist_train.runtime.ranks import Ranks
+from dist_train.runtime.watchdog import Activity
+from dist_train.training.checkpoints import TrainerState
 from dist_train.training.schedule import Schedule
-from dist_train.watchdog import Activity
-from shards.progress import duration
+from shards.common.progress import duration
 
 STEPS_AHEAD = 2
 
@@ -47,7 +47,7 @@ class Meter:
                 with self._ranks.doing(Activity.IN_STEP):
                     self._under_way.popleft().synchronize()
 
-    def line(self, position: Position) -> dict[str, Any]:
+    def line(self, position: TrainerState) -> dict[str, Any]:
         """Means over the steps and the ranks. This is where the host waits for the device."""
         with self._ranks.doing(Activity.IN_STEP):
             own = torch.stack(self._losses).mean().item()

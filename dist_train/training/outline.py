@@ -9,7 +9,7 @@ from dist_train.data.index import Rows
 from dist_train.data.sizing import batch_size_for
 from dist_train.training.setup import Job
 from dist_train.training.validation import counted_classes
-from shards.info import aligned
+from shards.common.text import format_table
 
 BUSY_GPU = 32  # Images in a pass. With fewer, a GPU waits for launches and for the other ranks more than it computes.
 
@@ -27,10 +27,10 @@ def outline(job: Job, ranks: int, device: str) -> Iterator[str]:
     tested = "a part carved from it" if loader.splits.test_is_carved else settings.test_split or "nothing"
     validated = "" if settings.val_split == NO_SPLIT else f" is validated on {settings.val_split},"
     yield f"The run trains on {', '.join(settings.train_splits)},{validated} and is tested on {tested}."
-    yield aligned([[settings.label, "training", "validation", "in a batch", "times each row is seen"], *rows[:30]])
+    yield format_table([[settings.label, "training", "validation", "in a batch", "times each row is seen"], *rows[:30]])
     yield f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch."
-    if schedule.stretch > 1:
-        yield f"Epochs are so short that {schedule.stretch} count as one for validation and learning-rate decay."
+    if schedule.epochs_per_validation > 1:
+        yield f"Validation and decay count {schedule.epochs_per_validation} of these short epochs as one."
     if settings.sampling == "capped":
         yield from _about_tiny_classes(loader.classes, shares, np.array(held))
     if job.family and job.family.rate_factor != 1:

@@ -11,19 +11,19 @@ import yaml
 from dist_train.config import FREE_ON_RESUME, LENGTH, NO_SPLIT, Choices, TrainSettings, recipes
 from dist_train.data.copies import CopyGroups
 from dist_train.data.loader import SplitRules
-from dist_train.evaluation.seen import Seen
 from dist_train.models.store import MODEL, SEEN, StoredModel
+from dist_train.provenance.seen import SeenRecord
 from dist_train.reporting.report import run_content
 from dist_train.training.checkpoints import Checkpoints
-from dist_train.training.origin import earlier_model
-from dist_train.training.plan import StepPlan
+from dist_train.training.engines.plan import StepPlan
+from dist_train.training.initial_weights import earlier_model
 from dist_train.training.schedule import Schedule
 from dist_train.training.setup import Job, Precedent
-from shards import files, locks, owned
+from shards.common import files, locks, owned
+from shards.common.options import validated
+from shards.common.owned import OnConflict
+from shards.common.progress import log
 from shards.errors import InputError, differences
-from shards.options import checked
-from shards.owned import Theirs
-from shards.progress import log
 
 FORMAT_VERSION = 3
 CONFIG, METRICS, RESULT, TEST, LOCK = "config.yaml", "metrics.jsonl", "result.json", "test", ".lock"
@@ -43,7 +43,7 @@ def _upgrade(config: dict[str, Any]) -> None:
     config["chosen"] = ["label", "seed", "weights", "face_ratio", "train_splits", "test_split"]
 
 
-class Run:
+class RunFolder:
     """Only the main rank writes."""
 
     def __init__(self, folder: Path) -> None:
@@ -69,7 +69,7 @@ class Run:
             files.check_version(path, config["format_version"], FORMAT_VERSION)
             if config["format_version"] < 3:
                 _upgrade(config)
-            config["settings"] = checked(TrainSettings, config["settings"], f"{path}: ").model_dump()
+            config["settings"] = validated(TrainSettings, config["settings"], f"{path}: ").model_dump()
         except (yaml.YAMLError, KeyError, TypeError):
             raise InputError(f"{path} is not that of a facetrain run. Restore it, or choose another --out.") from None
         return config
@@ -182,7 +182,7 @@ class Run:
             for name in (SEEN, INHERITED, COPIES):
                 owned.remove(self.folder / name)
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        owned.write_text(self.folder / CONFIG, text, Theirs.SET_ASIDE)
+        owned.write_text(self.folder / CONFIG, text, OnConflict.SET_ASIDE)
         if not step:
             self._inherit(schedule.settings.weights)
         if rules.copy_groups and not (self.folder / COPIES).exists():
@@ -195,7 +195,7 @@ class Run:
         """Weights from another run have seen that run's images, and scores must leave those out too."""
         if folder := earlier_model(weights):
             with owned.writing(self.folder / INHERITED) as temporary:
-                Seen.of(StoredModel.open(folder)).save(temporary)
+                SeenRecord.of(StoredModel.open(folder)).save(temporary)
 
     def metrics(self) -> list[dict[str, Any]]:
         path = self.folder / METRICS

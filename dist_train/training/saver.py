@@ -4,17 +4,17 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from dist_train.evaluation.seen import Photos, Seen
 from dist_train.models.classifier import Classifier
-from dist_train.models.store import MODEL, SEEN, About, StoredModel, move_record_out, save_model
+from dist_train.models.store import MODEL, SEEN, ModelMetadata, StoredModel, move_record_out, save_model
+from dist_train.provenance.seen import SeenPhotos, SeenRecord
 from dist_train.reporting.card import model_card
-from dist_train.training.checkpoints import Position
-from dist_train.training.engine import State
-from dist_train.training.run import INHERITED, METRICS, Run
+from dist_train.training.checkpoints import TrainerState
+from dist_train.training.engines.base import EngineState
+from dist_train.training.run import INHERITED, METRICS, RunFolder
 from dist_train.training.setup import Job, describe_model
-from shards import files, owned
-from shards.errors import Failure
-from shards.progress import log
+from shards.common import files, owned
+from shards.common.progress import log
+from shards.errors import FacetrainError
 
 BACKGROUND_FROM = 16 << 20  # bytes; anything smaller is written in about the time of a step
 
@@ -22,15 +22,15 @@ BACKGROUND_FROM = 16 << 20  # bytes; anything smaller is written in about the ti
 class Saver:
     """One write is under way at a time. Its failure is raised by the next call."""
 
-    def __init__(self, job: Job, run: Run, model: Classifier) -> None:
+    def __init__(self, job: Job, run: RunFolder, model: Classifier) -> None:
         self._job, self._run, self._model = job, run, model
         self._pool = ThreadPoolExecutor(1, "facetrain-saver")
         self._writing: Future[None] | None = None
-        self._about: About | None = None
-        self._reserve: tuple[Position, State] | None = None
+        self._about: ModelMetadata | None = None
+        self._reserve: tuple[TrainerState, EngineState] | None = None
         self._rescuing = threading.Lock()
 
-    def save(self, position: Position, state: State, then: Callable[[], None]) -> None:
+    def save(self, position: TrainerState, state: EngineState, then: Callable[[], None]) -> None:
         self.wait()
         self.drop_reserve()
         position = position.model_copy()
@@ -50,7 +50,7 @@ class Saver:
         else:
             write()
 
-    def keep_in_reserve(self, position: Position, state: State) -> None:
+    def keep_in_reserve(self, position: TrainerState, state: EngineState) -> None:
         """Hold a copy in memory, for `rescue`."""
         self._reserve = position.model_copy(), state.snapshot()
 
@@ -67,7 +67,7 @@ class Saver:
                     self.save(*reserve, then=lambda: None)
                     self.wait()
                     log.info(f"Saved step {reserve[0].step:,} before ending.")
-            except (Failure, OSError) as error:  # The failure that ends the job is the one to report.
+            except (FacetrainError, OSError) as error:  # The failure that ends the job is the one to report.
                 log.warning(f"Could not save before ending: {error}")
 
     def prepare(self) -> None:
@@ -77,8 +77,8 @@ class Saver:
         move_record_out(self._run.folder / MODEL)
         if not path.exists():
             rows, face_ratio = loader.splits.used, about.preprocessing.framing.face_ratio
-            photos = Photos(self._job.fingerprint, face_ratio or 0, loader.copies.sketches(rows, loader.feed.zoom))
-            earlier = Seen.load(inherited) if inherited.exists() else Seen()
+            photos = SeenPhotos(self._job.fingerprint, face_ratio or 0, loader.copies.sketches(rows, loader.feed.zoom))
+            earlier = SeenRecord.load(inherited) if inherited.exists() else SeenRecord()
             with owned.writing(path) as temporary:
                 earlier.with_rows(loader.index, rows, photos).save(temporary)
         self._about = about.model_copy(update={"checksums": {SEEN: owned.checksum(path)}})

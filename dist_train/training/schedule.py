@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 
 from dist_train.config import RunSettings
-from dist_train.data.sampler import Sampler
-from dist_train.training.checkpoints import Position
+from dist_train.data.sampling.sampler import Sampler
+from dist_train.training.checkpoints import TrainerState
 
 SHORT_EPOCH = 50  # steps
 USUAL_EPOCHS = 20
 COVERAGE = 0.95  # The least share of each class's rows that a recipe's epochs draw.
 
 
-def stretch(sampler: Sampler, batch_size: int, epochs: int | None = USUAL_EPOCHS) -> int:
+def epochs_per_validation(sampler: Sampler, batch_size: int, epochs: int | None = USUAL_EPOCHS) -> int:
     """How many epochs count as one of the recipe's, which has `epochs` of them.
 
     A balanced epoch is as long as the smallest class allows. With a small class the recipe would stop, and decay its
@@ -31,7 +31,7 @@ def stretch(sampler: Sampler, batch_size: int, epochs: int | None = USUAL_EPOCHS
 class Schedule:
     settings: RunSettings
     steps_per_epoch: int
-    stretch: int
+    epochs_per_validation: int
 
     @property
     def total_steps(self) -> int:
@@ -40,7 +40,7 @@ class Schedule:
 
     @property
     def validation_steps(self) -> int:
-        return self.stretch * self.steps_per_epoch
+        return self.epochs_per_validation * self.steps_per_epoch
 
     def lr(self, step: int, decays: int = 0) -> float:
         """For the step that has `step` steps before it. `decays` are those that plateaus have brought."""
@@ -52,17 +52,17 @@ class Schedule:
             decay = (1 + math.cos(math.pi * max(0, step - warmup) / max(1, self.total_steps - warmup))) / 2
         return settings.lr * decay * min(1.0, (step + 1) / (warmup or 1))
 
-    def note_validation(self, position: Position, score: float) -> None:
+    def note_validation(self, position: TrainerState, score: float) -> None:
         position.validations_since_best += 1
         if score > position.best_score:
             position.best_step, position.best_score, position.validations_since_best = position.step, score, 0
         if self._may_decay(position) and position.validations_since_best >= self.settings.lr_decay_epochs:
             position.decays, position.validations_since_best = position.decays + 1, 0
 
-    def _may_decay(self, position: Position) -> bool:
+    def _may_decay(self, position: TrainerState) -> bool:
         return self.settings.schedule == "plateau" and position.decays < self.settings.lr_decays
 
-    def out_of_patience(self, position: Position) -> bool:
+    def out_of_patience(self, position: TrainerState) -> bool:
         return not self._may_decay(position) and 0 < self.settings.patience <= position.validations_since_best
 
     def epoch(self, steps_done: int) -> int:

@@ -18,11 +18,11 @@ from dist_train.evaluation.selection import groups_of
 from dist_train.models import backbones
 from dist_train.models.classifier import Classifier
 from dist_train.models.families import UNNORMALISED, Family
-from dist_train.models.store import About, Preprocessing, TrainingData
-from dist_train.ranks import Ranks
+from dist_train.models.store import ModelMetadata, Preprocessing, TrainingData
+from dist_train.runtime.ranks import Ranks
 from dist_train.tasks.task import Task
-from dist_train.training import origin
-from dist_train.training.schedule import USUAL_EPOCHS, Schedule, stretch
+from dist_train.training import initial_weights
+from dist_train.training.schedule import USUAL_EPOCHS, Schedule, epochs_per_validation
 from dist_train.training.trackers import check_installed
 from dist_train.training.validation import affordable_images
 from shards.errors import InputError
@@ -36,7 +36,9 @@ class Precedent(NamedTuple):
     """What a run that has begun keeps, besides its settings."""
 
     rules: SplitRules = SplitRules()
-    stretch: int | None = None  # None for a new run, and for one of version 1 or 2, which did not record it.
+    epochs_per_validation: int | None = (
+        None  # None for a new run, and for one of version 1 or 2, which did not record it.
+    )
 
 
 @dataclass
@@ -60,7 +62,7 @@ class Job:
     @property
     def precedent(self) -> Precedent:
         found_copies = None if self.loader.index.data.knows_copies else self.loader.copies.known
-        return Precedent(SplitRules(self.loader.splits.version, found_copies), self.schedule.stretch)
+        return Precedent(SplitRules(self.loader.splits.version, found_copies), self.schedule.epochs_per_validation)
 
 
 def prepare(
@@ -73,7 +75,7 @@ def prepare(
     """`loader_name` takes the place of --loader."""
     rules, factor = precedent or Precedent()
     chosen = config.choices(flags).chosen
-    settings = settings.model_copy(update={"backbone": origin.backbone(settings, flags)})
+    settings = settings.model_copy(update={"backbone": initial_weights.backbone(settings, flags)})
     backbones.architecture(settings.backbone)
     if settings.feature_cache and (not settings.freeze_trunk or settings.augment != "none"):
         raise InputError("--feature-cache holds features of unchanging images: add --freeze-trunk --augment none.")
@@ -81,7 +83,9 @@ def prepare(
     loader = _make_loader(settings, chosen, ranks, loader_name, rules)
     assert loader.sampler
     recipe_epochs = USUAL_EPOCHS if "epochs" in flags else settings.epochs
-    factor = factor or stretch(loader.sampler, loader.batch_size, recipe_epochs if rules.version >= 2 else None)
+    factor = factor or epochs_per_validation(
+        loader.sampler, loader.batch_size, recipe_epochs if rules.version >= 2 else None
+    )
     epochs = settings.epochs * (1 if "epochs" in flags else factor)
     filled: dict[str, Any] = {
         "label": loader.index.label,
@@ -182,7 +186,7 @@ def _nested(one: Rows, other: Rows) -> bool:
 def make_task(job: Job, *, load_weights: bool) -> Task:
     settings = job.settings
     name = backbones.architecture(settings.backbone)
-    weights = origin.weights_file(settings) if load_weights else None
+    weights = initial_weights.weights_file(settings) if load_weights else None
     torch.manual_seed(seed_for(settings.seed, "model"))
     classes = len(job.loader.classes)
     model = backbones.create(name, classes, settings.image_size, settings.dropout, weights, settings.head_widths)
@@ -194,16 +198,16 @@ def make_task(job: Job, *, load_weights: bool) -> Task:
     return Task(model, settings.batch_size, settings.label_smoothing, settings.layer_decay)
 
 
-def describe_model(job: Job, model: Classifier) -> About:
+def describe_model(job: Job, model: Classifier) -> ModelMetadata:
     settings, index = job.settings, job.loader.index
     assert job.loader.sampler
     manifest, (mean, std) = index.data.manifest, model.normalisation
     framing = framing_of(job.loader.opened).reframed(settings.face_ratio)
-    return About(
+    return ModelMetadata(
         backbone=settings.backbone,
         architecture=backbones.architecture(settings.backbone),
         head=settings.head_widths,
-        origin=origin.describe(settings),
+        origin=initial_weights.describe(settings),
         label=index.label,
         classes=index.classes,
         ordinal=index.ordinal,

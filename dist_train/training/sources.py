@@ -10,24 +10,24 @@ import numpy as np
 import torch
 import xxhash
 
-from dist_train.data.feed import Batch, batch_starts
 from dist_train.data.index import Rows
 from dist_train.data.loader import FaceLoader
+from dist_train.data.prefetch import Batch, batch_starts
 from dist_train.data.randomness import seed_for, uniform
-from dist_train.hardware import autocast
 from dist_train.models.classifier import PREDICTION_VIEWS, Classifier
-from dist_train.ranks import Ranks
+from dist_train.runtime.hardware import autocast
+from dist_train.runtime.ranks import Ranks
 from dist_train.training.setup import Job
-from shards import files, locks
-from shards.errors import Failure
-from shards.progress import Progress, log
-from shards.workers import in_order
+from shards.common import files, locks
+from shards.common.progress import Progress, log
+from shards.common.workers import ordered_map
+from shards.errors import FacetrainError
 
 CACHED_VIEWS = 5
 IMAGES_AT_A_TIME = 32
 
 
-class Source:
+class BatchSource:
     """Batches of images, for training steps and for validation."""
 
     def __init__(self, loader: FaceLoader, ranks: Ranks) -> None:
@@ -42,7 +42,7 @@ class Source:
         return feed.once(rows, self.ranks.rank, self.ranks.count, feed.inference_batch_size)
 
 
-class CachedFeatures(Source):
+class CachedFeatures(BatchSource):
     """A file for each shard (fp16 values, then their XXH3-128), shared by all runs on the same data and trunk."""
 
     def __init__(self, job: Job, model: Classifier, precision: str, ranks: Ranks) -> None:
@@ -99,7 +99,7 @@ class CachedFeatures(Source):
                         )
                         features = torch.stack(list(map(model.network.embed, maps)), dim=1).half().cpu()
                     if not features.isfinite().all():
-                        raise Failure("The trunk's features do not fit fp16. Train without --feature-cache.")
+                        raise FacetrainError("The trunk's features do not fit fp16. Train without --feature-cache.")
                     file.write(content := features.numpy().tobytes())
                     digest.update(content)
                     yield len(images)
@@ -109,7 +109,7 @@ class CachedFeatures(Source):
         path = self._path(shard)
         content = np.memmap(path, np.uint8, "r") if path.stat().st_size else np.zeros(0, np.uint8)
         if xxhash.xxh3_128_digest(content[:-16].data) != content[-16:].tobytes():
-            raise Failure(f"{path} is damaged. Delete it, and the same command computes it again.")
+            raise FacetrainError(f"{path} is damaged. Delete it, and the same command computes it again.")
         return content[:-16].view(np.float16).reshape(-1, self._views, self._model.network.width)
 
     def _batch(self, rows: Rows, views: list[Any]) -> Batch:
@@ -123,7 +123,7 @@ class CachedFeatures(Source):
             return self._batch(self.loader.request(step).rows, drawn.astype(int).tolist())
 
         with ThreadPoolExecutor(1) as pool:
-            yield from in_order(pool, batch, range(start, stop), 2)
+            yield from ordered_map(pool, batch, range(start, stop), 2)
 
     def once(self, rows: Rows) -> Iterator[Batch]:
         size = self.loader.feed.inference_batch_size

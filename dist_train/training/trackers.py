@@ -11,9 +11,9 @@ from typing import Any
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS
 
 from dist_train.config import TrainSettings
-from shards import files
-from shards.errors import InputError, brief
-from shards.progress import log
+from shards.common import files
+from shards.common.progress import log
+from shards.errors import InputError, one_line
 
 IDS = "trackers.json"  # The run's id in each tracker.
 
@@ -47,7 +47,7 @@ class Trackers:
                 self._start(name, self._ids[name])
                 return
             except Exception as error:  # Each tracker has errors of its own, such as for a run that was deleted.
-                log.warning(f"Starting a new {name} run, since {self._ids[name]} would not resume: {brief(error)}")
+                log.warning(f"Starting a new {name} run, since {self._ids[name]} would not resume: {one_line(error)}")
         self._start(name, None)
         values = {key: str(value) for key, value in self._settings.public().items()}
         self._trackers[name].store_init_configuration(values)
@@ -73,7 +73,7 @@ class Trackers:
             yield
         except Exception as error:
             self._trackers.pop(name, None)
-            log.warning(f"Going on without {name}, which failed: {brief(error)}. metrics.jsonl has every line.")
+            log.warning(f"Going on without {name}, which failed: {one_line(error)}. metrics.jsonl has every line.")
 
     def log(self, line: Mapping[str, Any]) -> None:
         values = {key: value for key, value in line.items() if key not in ("step", "final")}

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.data.feed import Batch
 from dist_train.data.index import FaceIndex, Rows
+from dist_train.data.prefetch import Batch
 from dist_train.evaluation.inference import probabilities
 from dist_train.models.classifier import Classifier
-from dist_train.ranks import Ranks
+from dist_train.runtime.ranks import Ranks
 
 ALWAYS_AFFORDABLE = 10_000  # images
 TINY_BELOW = 5  # held-out images of a class

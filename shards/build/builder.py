@@ -7,21 +7,21 @@ from pathlib import Path
 
 import cv2
 
-from shards import files, locks
 from shards.build import extract
 from shards.build.earlier import Changed, Indexed, Spooled
 from shards.build.listing import Listing
 from shards.build.merge import finish, tidy
 from shards.build.spool import Part, Writer
+from shards.common import files, locks
+from shards.common.progress import Progress, log
+from shards.common.workers import ordered_map, process_pool
 from shards.datasets import Dataset, open_dataset
-from shards.detectors import load_detector
-from shards.errors import InputError, differences, unknown
+from shards.errors import InputError, differences, unknown_name
+from shards.faces.detectors import load_detector
 from shards.format import INDEX_COLUMNS, MANIFEST, WORK, ShardSet
-from shards.progress import Progress, log
 from shards.settings import BuildSettings
 from shards.sources import members
-from shards.tables import fold
-from shards.workers import in_order, processes
+from shards.tables import name_key
 
 
 def build(
@@ -36,7 +36,7 @@ def build(
 ) -> None:
     """Build a shard set or, with `part` (number from 0, count), one share of it for `merge` to finish."""
     cv2.setNumThreads(1)  # There is a process a core, and a fork would hang on any threads that OpenCV had started.
-    with processes(workers) as pool:
+    with process_pool(workers) as pool:
         dataset = open_dataset(settings, sources, labels)
         settings = _resolve(settings, dataset)
 
@@ -63,10 +63,10 @@ def build(
 
 def _resolve(settings: BuildSettings, dataset: Dataset) -> BuildSettings:
     """Fill in what the format decides, and refuse settings that cannot work together."""
-    keep, main = list(map(fold, settings.keep_labels)), settings.main_label and fold(settings.main_label)
+    keep, main = list(map(name_key, settings.keep_labels)), settings.main_label and name_key(settings.main_label)
     for name in (*keep, main):
         if name and dataset.labels and name not in dataset.labels:
-            raise unknown("label", name, dataset.labels)
+            raise unknown_name("label", name, dataset.labels)
     if main and keep and main not in keep:
         raise InputError(f"--main-label {main} is not among --keep-labels.")
     if taken := set(keep or dataset.labels) & set(INDEX_COLUMNS):
@@ -100,7 +100,7 @@ def _check_finished(pool: Executor, workers: int, out: Path, settings: BuildSett
     indexed = Indexed(data)
     try:
         with closing(Progress("Compared", "batches of images")) as progress:
-            for tried_again, _, position in in_order(pool, extract.run, listing.checks(indexed), 4 * workers):
+            for tried_again, _, position in ordered_map(pool, extract.run, listing.checks(indexed), 4 * workers):
                 for row in tried_again.select(["ordinal", "key", "source", "reason"]).to_pylist():
                     if not row["reason"] and not indexed.has(row["key"]):
                         raise Changed(row["ordinal"], row["source"])
@@ -151,7 +151,7 @@ def _extract_rest(pool: Executor, workers: int, listing: Listing, part: Part, sp
     if done := part.done():
         log.info(f"Resuming after {done:,} inputs.")
     with closing(Progress("Read", "images")) as progress, closing(Writer(part.folder)) as writer:
-        for batch, reached, position in in_order(pool, extract.run, listing.tasks(part, spooled), 4 * workers):
+        for batch, reached, position in ordered_map(pool, extract.run, listing.tasks(part, spooled), 4 * workers):
             if len(batch):
                 writer.add(batch, *reached)
                 progress.advance(len(batch), position)

@@ -10,9 +10,9 @@ import xxhash
 from shards.build.earlier import NOT_READ, Changed
 from shards.build.spool import SCHEMA
 from shards.copies import sketch
-from shards.face import face_of, read_bytes
+from shards.faces.face import face_of, read_bytes
+from shards.faces.photo import Photo, Pixels, Rejected
 from shards.format import identity_hash
-from shards.photo import Photo, Pixels, Rejected
 from shards.settings import BuildSettings
 
 _BLANK: Pixels = np.zeros((sketch.SIDE, sketch.SIDE), np.uint8)

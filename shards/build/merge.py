@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from shards import files, locks
 from shards.build import pack, spool
 from shards.build.audit import audit
 from shards.build.losses import refuse_great_losses
 from shards.build.plan import Classes, Rows, copy_groups, leak_groups, plan_shards
 from shards.build.spool import Part
-from shards.crop import face_ratio
-from shards.errors import InputError, differences, unknown
-from shards.format import DUPLICATES, INDEX, MANIFEST, REJECTED, WORK, Framing, Label, Manifest, Shard, Summary
-from shards.framing import measured, sample_places
-from shards.progress import Progress
+from shards.common import files, locks
+from shards.common.progress import Progress
+from shards.common.workers import ordered_map, process_pool
+from shards.errors import InputError, differences, unknown_name
+from shards.faces.crop import face_ratio
+from shards.faces.framing import measured, sample_places
+from shards.format import DUPLICATES, INDEX, MANIFEST, REJECTED, WORK, Framing, LabelInfo, Manifest, Shard, Summary
 from shards.settings import BuildSettings
-from shards.workers import in_order, processes
 
 
 def merge(out: Path, workers: int, max_rejected: float = 0.5) -> None:
-    with processes(workers) as pool:
+    with process_pool(workers) as pool:
         finish(out, pool, workers, max_rejected)
 
 
@@ -54,13 +54,13 @@ def _assemble(out: Path, pool: Executor, workers: int, max_rejected: float) -> N
     rows = Rows(spools)
     if len(rows["key"]) != about["inputs"]["count"]:
         raise spool.damaged(out / WORK / "*", f"{len(rows['key']):,} inputs, not {about['inputs']['count']:,}")
-    classes = Classes(rows, {name: Label(**label) for name, label in about["labels"].items()}, settings.keep_labels)
+    classes = Classes(rows, {name: LabelInfo(**label) for name, label in about["labels"].items()}, settings.keep_labels)
     rows.columns["copy_group"] = copy_groups(rows)
     summary = audit(out, rows, classes)
     main_label = settings.main_label or next(iter(classes.labels), "")
     refuse_great_losses(out, rows, classes, main_label, about["layout"], max_rejected)
     if main_label not in classes.labels:
-        raise unknown("label", main_label, classes.labels)
+        raise unknown_name("label", main_label, classes.labels)
     framing = _framing(settings, about["face_ratios"], summary)
     measuring = pool.submit(measured, framing, _sample(rows)) if settings.detector in ("none", "boxes") else None
     shards = _write_shards(out, pool, workers, rows, classes, main_label, settings.shard_size)
@@ -116,7 +116,7 @@ def _write_shards(
     shards: list[Shard] = []
     progress = Progress("Packed", "samples")
     for plan, sha256 in zip(
-        planned, in_order(pool, pack.run, map(task, range(len(planned))), 2 * workers), strict=True
+        planned, ordered_map(pool, pack.run, map(task, range(len(planned))), 2 * workers), strict=True
     ):
         count, size = len(plan.members), (out / plan.path).stat().st_size
         place = {"path": plan.path, "split": plan.split, "main_class": plan.main_class}

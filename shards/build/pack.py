@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shards import files, tar
+from shards import tar
 from shards.build import spool
-from shards.format import WORK, Label
+from shards.common import files
+from shards.format import WORK, LabelInfo
 from shards.groups import Ints
 
 
@@ -22,7 +23,7 @@ class Task(NamedTuple):
     places: list[tuple[Path, Ints]]
     leak_groups: Ints
     copy_groups: Ints
-    labels: dict[str, Label]
+    labels: dict[str, LabelInfo]
     codes: dict[str, Ints]
     main_label: str
 

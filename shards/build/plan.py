@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from shards.build import spool
 from shards.copies import sketch
 from shards.copies.search import find_copies
-from shards.format import Label
+from shards.format import LabelInfo
 from shards.groups import Ints, equal_pairs, joined, repeated
-from shards.tables import fold
+from shards.tables import name_key
 
 MAX_SEPARATE_CLASSES = 16
 MAX_SHARD_BYTES = 192 << 20
@@ -77,25 +77,25 @@ class Rows:
 class Classes:
     """Each label's classes. Spellings that differ only in letter case or spacing are one class."""
 
-    def __init__(self, rows: Rows, declared: Mapping[str, Label], keep: Sequence[str]) -> None:
+    def __init__(self, rows: Rows, declared: Mapping[str, LabelInfo], keep: Sequence[str]) -> None:
         records: list[dict[str, str]] = [json.loads(text or "{}") for text in rows.texts["labels"]]
         spellings: dict[str, Counter[str]] = {name: Counter() for name in declared if not keep or name in keep}
         for record, count in zip(records, np.bincount(rows["labels"], minlength=len(records)).tolist(), strict=True):
             for name, value in record.items():
                 spellings.setdefault(name, Counter())[value] += count
-        self.labels: dict[str, Label] = {}
+        self.labels: dict[str, LabelInfo] = {}
         self._codes: dict[str, Ints] = {}
         self._rows = rows
         for name in [name for name in declared if name in spellings] or sorted(
             spellings, key=lambda n: (n != "class", n)
         ):
-            label = declared.get(name, Label())
+            label = declared.get(name, LabelInfo())
             # Of a class's spellings, the most common comes last and so stays.
-            usual = {fold(value): value for _, value in sorted((n, value) for value, n in spellings[name].items())}
+            usual = {name_key(value): value for _, value in sorted((n, value) for value, n in spellings[name].items())}
             classes = label.classes or sorted(usual.values(), key=_natural)
-            numbers = {fold(value): number for number, value in enumerate(classes)}
-            self.labels[name] = Label(classes=classes, ordinal=label.ordinal)
-            codes = [numbers[fold(record[name])] if name in record else -1 for record in records]
+            numbers = {name_key(value): number for number, value in enumerate(classes)}
+            self.labels[name] = LabelInfo(classes=classes, ordinal=label.ordinal)
+            codes = [numbers[name_key(record[name])] if name in record else -1 for record in records]
             self._codes[name] = np.array(codes, np.int16)
 
     def of(self, label: str, rows: Ints) -> Ints:

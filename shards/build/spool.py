@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shards import files
+from shards.common import files
 from shards.copies import sketch
 from shards.errors import InputError
 from shards.format import FORMAT_VERSION, WORK

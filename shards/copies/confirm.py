@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from shards.copies import overlay, sketch
 from shards.copies.overlay import Overlay
 from shards.copies.sketch import Floats, Sketches
-from shards.crop import shrink
+from shards.faces.crop import shrink
+from shards.faces.photo import decode_grey
 from shards.groups import Ints
-from shards.photo import decode_grey
 
 ReadJpegs = Callable[[Ints], Sequence[bytes]]
 

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from shards.common.progress import log
+from shards.common.workers import cores
 from shards.copies import confirm, sketch
 from shards.copies.nearest import nearest
 from shards.copies.sketch import Sketches
 from shards.groups import Ints, equal_pairs, joined, repeated
-from shards.progress import log
-from shards.workers import cores
 
 Check = Callable[[Ints, Ints], NDArray[np.bool_]]
 LONG_FROM = 200_000  # images

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from shards.crop import shrink
-from shards.photo import Pixels, decode_grey
+from shards.faces.crop import shrink
+from shards.faces.photo import Pixels, decode_grey
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shards.errors import InputError
-from shards.format import Label
+from shards.format import LabelInfo
 from shards.settings import BuildSettings
 from shards.sources import SPLIT, Member, clean_name
-from shards.tables import Table, fold
+from shards.tables import Table, name_key
 
-ETHNICITY = Label(classes=["African American", "East Asian", "Caucasian Latin", "Asian Indian"])
+ETHNICITY = LabelInfo(classes=["African American", "East Asian", "Caucasian Latin", "Asian Indian"])
 FILE_COLUMN = "file|path|filename|file_name"
-GENDER = Label(classes=["female", "male"])
+GENDER = LabelInfo(classes=["female", "male"])
 GENDERS = {"f": "female", "female": "female", "m": "male", "male": "male", "u": None}
 PAPERWORK = (".csv", ".tsv", ".txt", ".xml", ".json", ".md", ".xls", ".xlsx", ".pdf", ".yaml", "license", "readme")
 
@@ -75,7 +75,7 @@ class LabelFiles:
 class Dataset:
     """A format: a module of this package with a subclass called `Reader`."""
 
-    labels: dict[str, Label] = {}  # The first is the main one. A label with no classes takes those that turn up.
+    labels: dict[str, LabelInfo] = {}  # The first is the main one. A label with no classes takes those that turn up.
     detector = "yunet"
     has_boxes = False
     has_several_faces = False  # Whether some image has more than one box.
@@ -168,7 +168,7 @@ class ListedDataset(Dataset):
 def _disagree(one: Entry, other: Entry) -> bool:
     pairs = [(one.labels[label], other.labels.get(label)) for label in one.labels]
     pairs += [(one.split, other.split), (one.identity, other.identity)]
-    return any(fold(first) != fold(second) for first, second in pairs if first and second)
+    return any(name_key(first) != name_key(second) for first, second in pairs if first and second)
 
 
 def split_of_file(path: str | Path) -> str | None:
@@ -184,9 +184,9 @@ def split_in(name: str) -> str | None:
 def choice(table: Table, row: Mapping[str, str], column: str, meanings: Mapping[str, str | None]) -> str | None:
     """What a cell stands for; None if it is empty."""
     value = row[column]
-    if value and fold(value) not in meanings:
+    if value and name_key(value) not in meanings:
         raise table.error(f"{column} is {value!r}, and must be empty or one of {', '.join(meanings)}")
-    return meanings.get(fold(value))
+    return meanings.get(name_key(value))
 
 
 def box_in(table: Table, cells: Sequence[str]) -> tuple[int, int, int, int] | None:

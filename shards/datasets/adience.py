@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shards.datasets._base import GENDER, GENDERS, Entry, LabelFiles, ListedDataset, choice
 from shards.errors import InputError
-from shards.format import Label
+from shards.format import LabelInfo
 from shards.settings import BuildSettings
 from shards.sources import Member
 from shards.tables import Table
@@ -15,7 +15,7 @@ _PREFIX = re.compile(r"^(coarse_tilt|landmark)_aligned_face\.")
 
 
 class Reader(ListedDataset):
-    labels = {"age_group": Label(classes=AGES, ordinal=True), "gender": GENDER}
+    labels = {"age_group": LabelInfo(classes=AGES, ordinal=True), "gender": GENDER}
     detector = "none"
     layout = "faces/<user_id>/coarse_tilt_aligned_face.<face_id>.<original_image>"
 

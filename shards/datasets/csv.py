@@ -2,13 +2,13 @@
 
 import sys
 
+from shards.common.progress import log
 from shards.datasets._base import FILE_COLUMN, Entry, LabelFiles, ListedDataset, box_in, split_in, split_of_file
 from shards.errors import InputError
-from shards.format import Label
-from shards.progress import log
+from shards.format import LabelInfo
 from shards.settings import BuildSettings
 from shards.sources import clean_name
-from shards.tables import Table, cell_value, fold, identity_columns
+from shards.tables import Table, cell_value, identity_columns, name_key
 
 NOT_LABELS = {"", "file", "split", *"xywh"}
 
@@ -37,8 +37,8 @@ class Reader(ListedDataset):
         if not names:
             hint = f" If {people[0]} does not say who is shown, rename it." if people else ""
             raise InputError(f"{table.path} has no label column, only {', '.join(table.columns)}.{hint}")
-        self.labels.update({name: Label() for name in names})
-        names = [name for name in names if not keep or name in map(fold, keep)]
+        self.labels.update({name: LabelInfo() for name in names})
+        names = [name for name in names if not keep or name in map(name_key, keep)]
         named_split = split_of_file(table.path)
         for row in table:
             if not row["file"]:

@@ -1,10 +1,10 @@
 """FairFace (Kärkkäinen and Joo), with its seven races also mapped to the VMER paper's four classes."""
 
 from shards.datasets._base import ETHNICITY, GENDER, GENDERS, Entry, LabelFiles, ListedDataset, choice, split_in
-from shards.format import Label
+from shards.format import LabelInfo
 from shards.settings import BuildSettings
 from shards.sources import clean_name
-from shards.tables import Table, fold, undate
+from shards.tables import Table, name_key, undate
 
 RACES = {
     "Black": "African American",
@@ -21,8 +21,8 @@ AGES = ["0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "mor
 class Reader(ListedDataset):
     labels = {
         "ethnicity": ETHNICITY,
-        "race": Label(classes=list(RACES)),
-        "age_group": Label(classes=AGES, ordinal=True),
+        "race": LabelInfo(classes=list(RACES)),
+        "age_group": LabelInfo(classes=AGES, ordinal=True),
         "gender": GENDER,
     }
     face_ratios = {"224": 0.97}  # The 448 px release is framed more loosely.
@@ -30,14 +30,14 @@ class Reader(ListedDataset):
 
     def __init__(self, files: LabelFiles, settings: BuildSettings) -> None:
         super().__init__(files, settings)
-        races, ages = ({fold(name): name for name in names} for names in (RACES, AGES))
+        races, ages = ({name_key(name): name for name in names} for names in (RACES, AGES))
         for path in files.find("fairface_label_*.csv"):
             table = Table(path, ["file", "age", "gender", "race"])
             for row in table:
                 name = clean_name(row["file"])
                 if not (split := split_in(name.lower())):
                     raise table.error(f"file is {row['file']!r}, and must be like train/1.jpg or val/1.jpg")
-                if fold(row["age"]) not in ages:
+                if name_key(row["age"]) not in ages:
                     row["age"] = undate(row["age"], AGES[:3])
                 race = choice(table, row, "race", races)
                 labels = {

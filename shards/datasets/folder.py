@@ -2,7 +2,7 @@
 
 from shards.datasets._base import Dataset, Entry, LabelFiles
 from shards.errors import InputError
-from shards.format import Label
+from shards.format import LabelInfo
 from shards.settings import BuildSettings
 from shards.sources import SPLIT, Member, title_of
 
@@ -10,7 +10,7 @@ ALSO_CLASSES = ("valid", "all", "dev")  # Where these hold images directly, they
 
 
 class Reader(Dataset):
-    labels = {"class": Label()}
+    labels = {"class": LabelInfo()}
     layout = "[split/]class/image"
 
     def __init__(self, files: LabelFiles, settings: BuildSettings) -> None:

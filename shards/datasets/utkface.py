@@ -3,7 +3,7 @@
 import re
 
 from shards.datasets._base import ETHNICITY, GENDER, Dataset, Entry
-from shards.format import Label
+from shards.format import LabelInfo
 from shards.sources import Member
 
 RACES = {"0": "White", "1": "Black", "2": "Asian", "3": "Indian", "4": "Others"}
@@ -15,8 +15,8 @@ _NAME = re.compile(r"(?:^|/)(\d{1,3})_(\d?)_(?:(\d?)_)?\d{14,}[^/]*$")
 class Reader(Dataset):
     labels = {
         "ethnicity": ETHNICITY,
-        "race": Label(classes=list(RACES.values())),
-        "age": Label(ordinal=True),
+        "race": LabelInfo(classes=list(RACES.values())),
+        "age": LabelInfo(ordinal=True),
         "gender": GENDER,
     }
     layout = "<age>_<gender>_<race>_<timestamp>.jpg"

@@ -10,7 +10,7 @@ from typing import Any
 from shards.datasets._base import Dataset, Entry, Item, split_in, split_of_file
 from shards.format import INDEX_COLUMNS
 from shards.sources import Member
-from shards.tables import fold, identity_columns
+from shards.tables import identity_columns, name_key
 
 IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm")
 MAX_LABEL_BYTES = 1 << 20
@@ -47,10 +47,10 @@ def _entry(parts: dict[str, bytes], split: str) -> Entry:
     about = {**fields, **record}
     people = identity_columns(about)
     labels = {
-        fold(name): str(value)
+        name_key(name): str(value)
         for name, value in fields.items()
         if isinstance(value, str | int) and str(value) not in ("", "-1")
-        if fold(name) not in INDEX_COLUMNS and name not in people
+        if name_key(name) not in INDEX_COLUMNS and name not in people
     }
     identity = next((about[name] for name in people if about[name] not in (None, "")), None)
     return Entry(str(record.get("split") or split).lower(), labels, None if identity is None else str(identity))

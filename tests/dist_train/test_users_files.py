@@ -9,7 +9,7 @@ import torch
 
 from dist_train.models import store, tensors
 from dist_train.models.store import StoredModel
-from shards import owned
+from shards.common import owned
 from tests.support import TINY, cli, contents, read_json
 
 

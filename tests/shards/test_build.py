@@ -182,5 +182,5 @@ def test_a_merge_whose_lock_is_cleared_away_by_the_one_that_finished_succeeds(sh
     def gone(path, *_, **__):
         raise FileNotFoundError(2, "No such file or directory", str(path))
 
-    monkeypatch.setattr("shards.locks.claim", gone)
+    monkeypatch.setattr("shards.common.locks.claim", gone)
     assert "360 faces" in cli("shards", "merge", shard_set)

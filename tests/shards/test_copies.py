@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance
 
 from shards.copies import sketch
 from shards.copies.search import copies_among, find_copies
-from shards.photo import decode_grey
+from shards.faces.photo import decode_grey
 from tests.support import blob, build, csv_rows, index_of, read_json, save
 
 FOLDER = ["--format", "folder"]

@@ -6,8 +6,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
-from shards.crop import Box, check_box, cut, square
-from shards.photo import Photo, Rejected
+from shards.faces.crop import Box, check_box, cut, square
+from shards.faces.photo import Photo, Rejected
 
 boxes = st.builds(Box, st.integers(-40, 250), st.integers(-40, 250), st.integers(2, 200), st.integers(2, 200))
 

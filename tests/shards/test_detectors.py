@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shards import files
-from shards.detectors import load_detector, res10, yunet
+from shards.common import files
+from shards.common.downloads import Download
 from shards.errors import InputError
-from shards.photo import Photo
-from shards.weights import Download
+from shards.faces.detectors import load_detector, res10, yunet
+from shards.faces.photo import Photo
 from tests.support import Program, build, contents, crop_of, csv_rows, index_of, picture
 
 PORTRAIT = "vggface2/test/n000106/0003_01.jpg"

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from nvidia.dali import Pipeline, fn
 from PIL import Image
 
-from shards import files, tar
+from shards import tar
+from shards.common import files
 from shards.format import INDEX_COLUMNS, ShardSet
 from tests.support import cli, crop_of, index_of, read_json
 

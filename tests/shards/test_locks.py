@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from shards import files, locks
+from shards.common import files, locks
 from tests.support import Program
 
 HOLD = """
 import pathlib, sys, time, fcntl, socket
-from shards import locks
+from shards.common import locks
 locks.RENEW_EVERY = 0.05
 fcntl.flock = lambda *_: None  # As on GPFS, where it does not reach other nodes.
 if sys.argv[2] == "local locks":

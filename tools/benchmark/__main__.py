@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from shards.workers import cores
+from shards.common.workers import cores
 from tools.benchmark import (
     building,
     commands,

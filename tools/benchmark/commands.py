@@ -29,8 +29,8 @@ def _seconds(action: Callable[[], object], repeats: int, before: Callable[[], ob
 def _forward_rate(run: Path) -> float:
     import torch
 
-    from dist_train.hardware import default_device, tune
     from dist_train.models.store import StoredModel
+    from dist_train.runtime.hardware import default_device, tune
 
     tune(device := default_device())
     stored = StoredModel.open(run)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from shards import tar
-from shards.workers import cores
+from shards.common.workers import cores
 from tools.benchmark.common import Bench, Rows, encoded, facetrain, isolated, steady_rate
 
 SAMPLES_A_SECOND = 1000  # Of py-spy.

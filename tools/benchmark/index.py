@@ -10,7 +10,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shards import files
+from shards.common import files
 from shards.format import INDEX, WORK, ShardSet
 from tools.benchmark.common import Bench, Rows, isolated
 

@@ -46,7 +46,7 @@ def _rates(
     """`name` is a peer's module, or one of our loaders."""
     import torch
 
-    from shards.workers import cores
+    from shards.common.workers import cores
     from tools.peers import load
 
     folder, rates = _convert(name, crops), []

@@ -2,7 +2,7 @@
 
 import shutil
 
-from dist_train.training.run import Run
+from dist_train.training.run import RunFolder
 from tools.benchmark.common import Bench, Rows, facetrain
 
 DINOV2 = "timm/vit_small_patch14_dinov2.lvd142m"
@@ -15,7 +15,7 @@ def rates(bench: Bench) -> Rows:
     for backbone, size, recipe in (case for case in CASES if bench.wants(*case)):
         row: list[object] = [backbone.removeprefix("timm/").partition(".")[0], size, f"`{recipe}`"]
         for fit in ("--no-fit-backbone", "--fit-backbone"):
-            run = Run(bench.work / "run")
+            run = RunFolder(bench.work / "run")
             shutil.rmtree(run.folder, ignore_errors=True)
             flags = ["--recipe", recipe, "--backbone", backbone, "--image-size", size, fit, "--patience", 0]
             steps = IMAGES // (32 if recipe == "fast" else 64)

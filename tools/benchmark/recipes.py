@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from shards.workers import CORES, cores
+from shards.common.workers import CORES, cores
 from tools.benchmark.common import Bench, Rows, facetrain
 
 CONTENDERS = ["vmer", "fast"]

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import simplejpeg
 
 from shards import tar
+from shards.faces.photo import Pixels
 from shards.format import ShardSet
-from shards.photo import Pixels
 from tools.benchmark.common import FACETRAIN, Bench, Rows, read_all
 
 SIDE = 48

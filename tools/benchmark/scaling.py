@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from shards.workers import CORES
+from shards.common.workers import CORES
 from tools.benchmark.common import Bench, Rows, isolated
 from tools.benchmark.training import ceiling, logged_rate
 

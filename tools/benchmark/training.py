@@ -32,15 +32,15 @@ def _peer(seconds: float, *how: Any) -> float:
 def engine_for(flags: dict[str, Any], steps: int | None = None) -> tuple[Any, Any, Any]:
     """The job, its source of batches, and the engine that a run of so many steps would get."""
     from dist_train import config
-    from dist_train.ranks import Ranks
-    from dist_train.training.engines import make_engine
-    from dist_train.training.plan import plain_plan
+    from dist_train.runtime.ranks import Ranks
+    from dist_train.training.engines.factory import make_engine
+    from dist_train.training.engines.plan import plain_plan
     from dist_train.training.setup import make_task, prepare
-    from dist_train.training.sources import Source
+    from dist_train.training.sources import BatchSource
 
     ranks = Ranks()
     job = prepare(config.resolve(flags), flags, ranks, "auto")
-    task, source = make_task(job, load_weights=True), Source(job.loader, ranks)
+    task, source = make_task(job, load_weights=True), BatchSource(job.loader, ranks)
     plan = plain_plan(task, job.settings, job.loader_name, ranks)
     return (
         job,

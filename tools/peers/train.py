@@ -7,7 +7,7 @@ import torch
 import torchvision
 from accelerate import Accelerator
 
-from shards.workers import cores
+from shards.common.workers import cores
 from tools.peers.load import webdataset
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from dist_train import FaceLoader
-from dist_train.data import dali, decoders
-from dist_train.data.cpu import CpuDecoder
-from shards.errors import Failure
+from dist_train.data.decode import dali, decoders
+from dist_train.data.decode.cpu import CpuDecoder
+from shards.errors import FacetrainError
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -44,7 +44,7 @@ def test_dali_is_refused_when_its_pixels_differ(shard_set):
         def deliver(self, decoded):
             return decoded.flip(2)
 
-    with pytest.raises(Failure, match="pixels are up to"):
+    with pytest.raises(FacetrainError, match="pixels are up to"):
         decoders.checked_dali(Mirrored(32, device, 1, loader.feed.processes), 32, device, 64, trial)
 
 
@@ -56,7 +56,7 @@ def test_auto_says_why_it_leaves_dali(shard_set, caplog, monkeypatch):
     with caplog.at_level(logging.WARNING):
         assert decoders.choose_decoder("auto", cpu, 32, absent, 64, lambda: trial).name == "cpu"
     assert "Using the CPU loader. DALI failed on cuda:99" in caplog.text
-    with pytest.raises(Failure, match="DALI failed"):
+    with pytest.raises(FacetrainError, match="DALI failed"):
         decoders.choose_decoder("dali", cpu, 32, absent, 64, lambda: trial)
 
 

@@ -6,8 +6,8 @@ import torch
 
 from dist_train import FaceLoader
 from dist_train.data.augment import AUGMENTATIONS, draw, plan
-from dist_train.data.dealing import places_of_rank
-from dist_train.data.jpegs import Jpegs
+from dist_train.data.sampling.dealing import places_of_rank
+from dist_train.data.storage.jpegs import Jpegs
 from shards.errors import InputError
 from tests.support import crop_of, index_of
 

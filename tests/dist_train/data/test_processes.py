@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from dist_train import FaceLoader
-from dist_train.data import processes
-from dist_train.data.jpegs import Jpegs, ShardFiles, Unreadable, pack
-from shards.errors import Failure, InputError
+from dist_train.data.decode import processes
+from dist_train.data.storage.jpegs import Jpegs, ShardFiles, Unreadable, pack
+from shards.errors import FacetrainError, InputError
 from tests.support import index_of
 
 HOW = {"image_size": 48, "batch_size": 16, "crop_fraction": 0.875, "workers": 2, "device": "cpu"}
@@ -50,7 +50,7 @@ def test_a_damaged_sample_and_a_dead_process_are_each_named(shard_set, tmp_path)
         next(loader.steps(0, 1))
     for child in children() - before:
         child.kill()
-    with pytest.raises(Failure, match="A loader process died"):
+    with pytest.raises(FacetrainError, match="A loader process died"):
         next(loader.steps(1, 2))
 
 

@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dist_train.data.dealing import places_of_rank
 from dist_train.data.index import FaceIndex
-from dist_train.data.quotas import Quotas
 from dist_train.data.randomness import hashes
-from dist_train.data.sampler import Sampler
+from dist_train.data.sampling.dealing import places_of_rank
+from dist_train.data.sampling.quotas import Quotas
+from dist_train.data.sampling.sampler import Sampler
+from dist_train.data.sampling.stream import ShuffledRows
 from dist_train.data.sizing import batch_size_for, rate_for
-from dist_train.data.splits import Splits
-from dist_train.data.stream import Stream
+from dist_train.data.splitting.splits import Splits
 from dist_train.training.validation import affordable_images, sample_of
 from tests.support import index_only
 
@@ -20,7 +20,7 @@ VMER_PEOPLE = [712, 533, 6_855, 530]
 
 def stream_of(rows, starts, *how):
     parts = np.split(rows, np.searchsorted(rows, starts[1:-1]))
-    return Stream(np.array(list(map(len, parts))), parts.__getitem__, *how)
+    return ShuffledRows(np.array(list(map(len, parts))), parts.__getitem__, *how)
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,8 @@ from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import make_server
 
 from dist_train import FaceLoader
-from dist_train.data import remote
-from shards.errors import Failure, InputError
+from dist_train.data.storage import remote
+from shards.errors import FacetrainError, InputError
 from shards.format import ShardSet
 from tests.support import TINY, cli, contents, index_of, metric_lines
 
@@ -192,5 +192,5 @@ def test_a_wrong_address_and_a_store_that_stays_down_get_a_message(s3, tmp_path,
         FaceLoader("nonsense://me:secret@host/set", cache=tmp_path)
     monkeypatch.setattr(remote, "WAITS", (0, 0))
     monkeypatch.setattr(s3, "app", lambda _, start: start("502 Bad Gateway", []) and [b""])
-    with pytest.raises(Failure, match="carries on"):
+    with pytest.raises(FacetrainError, match="carries on"):
         FaceLoader(URL, cache=tmp_path)

@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics as reference
 
 from dist_train import FaceLoader
-from dist_train.evaluation.metrics import score
+from dist_train.scores.metrics import score
 from tests.support import TINY, build, cli, csv_rows, read_json
 
 

@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 from sklearn import calibration, metrics
 
-from dist_train.evaluation import ages
-from dist_train.evaluation.audit import audit, worst_cells
-from dist_train.evaluation.intervals import gap_interval, mean_interval
-from dist_train.evaluation.metrics import assess
-from dist_train.evaluation.outcomes import Column, Outcomes
+from dist_train.scores import ages
+from dist_train.scores.audit import audit, worst_cells
+from dist_train.scores.intervals import gap_interval, mean_interval
+from dist_train.scores.metrics import assess
+from dist_train.scores.outcomes import Column, Outcomes
 from shards.errors import InputError
 
 TRIALS = 400  # A true 95% then shows as 92% or more.

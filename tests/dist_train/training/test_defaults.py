@@ -8,9 +8,9 @@ import yaml
 
 from dist_train import config
 from dist_train.data.index import FaceIndex
-from dist_train.data.sampler import Sampler
+from dist_train.data.sampling.sampler import Sampler
 from dist_train.models import backbones, tensors
-from dist_train.training.schedule import stretch
+from dist_train.training.schedule import epochs_per_validation
 from shards.errors import without_secrets
 from tests.support import TINY, build, cli, index_only, largest_gap, last_weights, picture
 
@@ -25,7 +25,7 @@ def sampler_for(folder, sizes, sampling):
 @pytest.mark.parametrize("sizes", [[200_000, 10_000, 10_000, 100], [20_000, 20_000, 1], [3_000, 300, 5]])
 def test_twenty_epochs_draw_nine_tenths_of_every_class(tmp_path, sizes, sampling):
     sampler = sampler_for(tmp_path, sizes, sampling)
-    steps = 20 * stretch(sampler, 64) * sampler.steps_per_epoch
+    steps = 20 * epochs_per_validation(sampler, 64) * sampler.steps_per_epoch
     drawn = np.concatenate([sampler.batch(step) for step in range(steps)])
     bounds = np.cumsum([0, *sizes])
     assert (np.histogram(np.unique(drawn), bounds)[0] >= 0.9 * np.array(sizes)).all()
@@ -35,7 +35,11 @@ def test_twenty_epochs_draw_nine_tenths_of_every_class(tmp_path, sizes, sampling
 
 def test_vmers_classes_get_equal_shares_and_the_papers_epochs(tmp_path):
     sampler = sampler_for(tmp_path, [24_278, 18_789, 250_783, 20_220], "auto")
-    assert (sampler.sampling, sampler.shares().tolist(), stretch(sampler, 64)) == ("balanced", [16] * 4, 1)
+    assert (sampler.sampling, sampler.shares().tolist(), epochs_per_validation(sampler, 64)) == (
+        "balanced",
+        [16] * 4,
+        1,
+    )
 
 
 def planned(data, out, *flags):

@@ -7,8 +7,8 @@ import torch
 
 from dist_train.config import resolve
 from dist_train.models import backbones
-from dist_train.training import engines, plan
-from dist_train.training.plan import needs_sync_batchnorm
+from dist_train.training.engines import factory, plan
+from dist_train.training.engines.plan import needs_sync_batchnorm
 from shards.errors import InputError
 from tests.support import (
     TINY,
@@ -150,7 +150,7 @@ def test_synchronising_batchnorm_keeps_the_function_and_the_names():
 
 def test_fp16_scales_the_loss_and_resumes_with_its_scale(shard_set, ddp, tmp_path, monkeypatch):
     """A CPU can run fp16 too. It is refused there only because it is slow."""
-    for module in (plan, engines):
+    for module in (plan, factory):
         monkeypatch.setattr(module, "precision_for", lambda *_: "fp16")
     flags = ["--data", shard_set, "--out", tmp_path, *TINY, *RECIPES["clipped"], "--log-steps", 1, "--max-steps"]
     for steps in (1, 3):
@@ -163,7 +163,7 @@ def test_fp16_scales_the_loss_and_resumes_with_its_scale(shard_set, ddp, tmp_pat
 @pytest.mark.slow
 def test_compressed_gradients_differ_only_by_their_rounding(shard_set, ddp, tmp_path):
     """gloo sends bf16 too. The flag is refused on a CPU only because it gains nothing there."""
-    lifted = patched(tmp_path, "from dist_train.training import plan\nplan._zero_settings = lambda *_: None")
+    lifted = patched(tmp_path, "from dist_train.training.engines import plan\nplan._zero_settings = lambda *_: None")
     flags = ["--data", shard_set, "--out", tmp_path / "run", *TINY, *RECIPES["sgd"], "--max-steps", 20]
     Program([*lifted, *flags, "--compress-gradients"]).finish()
     assert 1e-5 < largest_gap(last_weights(tmp_path / "run"), last_weights(ddp / "sgd")) < 5e-3

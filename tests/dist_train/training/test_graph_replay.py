@@ -8,9 +8,9 @@ import yaml
 
 from dist_train import config
 from dist_train.tasks.task import Task
-from dist_train.training import speedups
-from dist_train.training.graphs import GraphedStep
-from dist_train.training.plan import StepPlan
+from dist_train.training.engines import speedups
+from dist_train.training.engines.graphs import GraphedStep
+from dist_train.training.engines.plan import StepPlan
 from tests import graph_replay
 from tests.support import TINY, Program, cli, largest_gap, last_weights, launcher, losses
 

@@ -10,7 +10,7 @@ from torch import nn
 from dist_train import FaceLoader, config
 from dist_train.models import backbones
 from dist_train.models.store import StoredModel
-from dist_train.training.checkpoints import Position
+from dist_train.training.checkpoints import TrainerState
 from dist_train.training.schedule import Schedule
 from tests.support import TINY, Program, cli, largest_gap, last_weights, launcher, losses, metric_lines
 
@@ -87,7 +87,7 @@ def test_training_crops_224_of_256_anywhere_and_alike_on_any_number_of_ranks(sha
 
 
 def test_the_rate_falls_tenfold_at_each_stall_and_stopping_waits_for_the_last_fall():
-    schedule, position, rates = Schedule(recipe("adience"), 10, 1), Position(), []
+    schedule, position, rates = Schedule(recipe("adience"), 10, 1), TrainerState(), []
     for score in [0.3, 0.4, 0.4, 0.39, 0.5, *[0.45] * 20]:
         if schedule.out_of_patience(position):
             break

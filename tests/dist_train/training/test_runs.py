@@ -8,11 +8,11 @@ import yaml
 from safetensors.torch import load_file
 
 from dist_train.data import sizing
-from dist_train.hardware import inference_batch_size
 from dist_train.models.classifier import Classifier
+from dist_train.runtime.hardware import inference_batch_size
 from dist_train.training import interrupts, saver
 from dist_train.training.outline import faster_on_gpus
-from dist_train.training.run import Run
+from dist_train.training.run import RunFolder
 from tests.support import TINY, build, cli, contents, losses, metric_lines, picture, read_json
 
 
@@ -258,14 +258,14 @@ def test_a_run_holds_on_to_the_data_that_it_opened(train, shard_set, run, tmp_pa
         data.symlink_to(shard_set)
     else:
         shutil.copytree(shard_set, data)
-    start = Run.start
+    start = RunFolder.start
 
     def start_and_swap(*given):
         start(*given)
         data.rename(tmp_path / "moved")
         data.symlink_to(other)
 
-    monkeypatch.setattr(Run, "start", start_and_swap)
+    monkeypatch.setattr(RunFolder, "start", start_and_swap)
     train("--max-steps", 30, "--lr", 0.003, data=data)
     found, expected = (read_json(folder / "test/metrics.json") for folder in (tmp_path / "run", run))
     assert (found["n"], found["data_fingerprint"]) == (expected["n"], expected["data_fingerprint"])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from dist_train.tasks.task import Task
-from dist_train.training import speedups
+from dist_train.training.engines import speedups
 from tests.support import TINY, Program, cli, largest_gap, last_weights, launcher, losses
 
 RUN = [*TINY, "--backbone", "timm/test_resnet", "--dropout", 0.3, "--log-steps", 1, "--loader", "cpu"]

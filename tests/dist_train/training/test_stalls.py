@@ -41,10 +41,10 @@ def test_a_stopped_rank_is_named_and_the_job_saves_and_ends(shard_set, tmp_path)
 def test_a_rank_that_hangs_within_a_step_ends_the_job_too(shard_set, tmp_path):
     hang = """
 import os, time
-from dist_train.training import engine
-step = engine.Engine.step
+from dist_train.training.engines import base
+step = base.Engine.step
 if os.environ["RANK"] == "1":
-    engine.Engine.step = lambda *given: time.sleep(999) if given[2] == 5 else step(*given)
+    base.Engine.step = lambda *given: time.sleep(999) if given[2] == 5 else step(*given)
 """
     job = Program([*patched(tmp_path, hang), "--data", shard_set, "--out", tmp_path / "run", *LONG], PATIENCE)
     assert_ends_with_one_message(job.finish(status=1), "rank 1 on")
@@ -88,11 +88,11 @@ def test_a_job_ends_even_if_its_own_folder_has_stalled_too(shard_set, tmp_path, 
     """From the fourth step on, nothing that is written there returns."""
     stall = """
 import time
-from dist_train import watchdog
+from dist_train.runtime import watchdog
 from dist_train.training import checkpoints, run
 watchdog.RESCUE_SECONDS = 1
-record = run.Run.record
-run.Run.record = lambda self, line: time.sleep(999) if line["step"] == 4 else record(self, line)
+record = run.RunFolder.record
+run.RunFolder.record = lambda self, line: time.sleep(999) if line["step"] == 4 else record(self, line)
 checkpoints.Checkpoints.save = lambda *_: time.sleep(999)
 """
     job = Program([*patched(tmp_path, stall, ranks), "--data", shard_set, "--out", tmp_path / "run", *LONG], PATIENCE)

@@ -1,0 +1,1 @@
+"""Turning JPEGs into augmented pixels, on the CPU or with DALI."""

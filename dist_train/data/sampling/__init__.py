@@ -1,0 +1,1 @@
+"""Which rows a step's batch holds, and which rank gets each."""

@@ -1,0 +1,1 @@
+"""Getting samples' bytes from a disk or a remote store."""

@@ -1,0 +1,97 @@
+"""Choices that depend on the machine."""
+
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+
+import torch
+from torch import nn
+
+from shards.common.workers import keep_freed_memory
+from shards.errors import InputError
+
+CUDA_REMEDY = "Install a torch build for this driver's CUDA version, and check CUDA_VISIBLE_DEVICES."
+CPU_INFERENCE_BATCH = 64
+GPU_INFERENCE_PIXELS = 128 * 256**2  # in a batch
+GPU_INFERENCE_BATCHES = (16, 1024)  # the smallest and the largest
+
+
+def cpu_was_asked_for() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "all").partition(",")[0] in ("", "-1")
+    return hidden or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+
+
+def _sign_of_gpus() -> str | None:
+    """What shows that this process was given a GPU. In a SLURM job, only the job's own GPUs count."""
+    if "SLURM_JOB_ID" in os.environ:
+        granted = os.environ.get("SLURM_GPUS_ON_NODE", "0")
+        return f"SLURM granted {granted} GPU(s) on this node" if granted != "0" else None
+    if shutil.which("nvidia-smi"):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            if subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=30).stdout.startswith(b"GPU"):
+                return "the driver sees a GPU"
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return f"CUDA_VISIBLE_DEVICES is {visible}" if visible else None
+
+
+def unusable_gpus() -> str | None:
+    """What is wrong, if there are GPUs that torch cannot use and the CPU was not asked for."""
+    if cpu_was_asked_for() or torch.cuda.is_available() or not (sign := _sign_of_gpus()):
+        return None
+    build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
+    return f"{sign}, but torch {torch.__version__} ({build}) can use none"
+
+
+def uses_cuda() -> bool:
+    """Refuses to let the CPU stand in for GPUs that were granted."""
+    if reason := unusable_gpus():
+        raise InputError(
+            f"Not using the CPU in place of a GPU: {reason}. {CUDA_REMEDY} `facetrain doctor` tries each part. "
+            "To use the CPU all the same, set ACCELERATE_USE_CPU=true."
+        )
+    return not cpu_was_asked_for() and torch.cuda.is_available()
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if uses_cuda() else torch.device("cpu")
+
+
+def inference_batch_size(image_size: int, device: torch.device) -> int:
+    """Enough images to keep a GPU busy in a few gigabytes. A CPU gains nothing from more than a few dozen."""
+    if device.type != "cuda":
+        return CPU_INFERENCE_BATCH
+    smallest, largest = GPU_INFERENCE_BATCHES
+    fitting = max(smallest, min(largest, GPU_INFERENCE_PIXELS // image_size**2))
+    return 1 << (fitting.bit_length() - 1)
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU core(s)"
+
+
+def precision_for(wanted: str, model: nn.Module, device: torch.device) -> str:
+    if wanted == "auto" and (launched := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
+        wanted = launched
+    if device.type == "cuda":
+        major = torch.cuda.get_device_capability(device)[0]
+        if wanted == "bf16" and major < 8:
+            raise InputError("--precision bf16 needs an Ampere GPU or later. Use fp16.")
+        return wanted if wanted != "auto" else "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+    if wanted == "fp16":
+        raise InputError("--precision fp16 needs a CUDA device. Use bf16 or fp32.")
+    # On a CPU, bf16 is slower than fp32 where it has to be emulated, and for depthwise convolutions.
+    depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels for layer in model.modules())
+    gains = torch.cpu._is_avx512_bf16_supported() and not depthwise
+    return wanted if wanted != "auto" else "bf16" if gains else "fp32"
+
+
+def autocast(precision: str, device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.float16 if precision == "fp16" else torch.bfloat16, precision != "fp32")
+
+
+def tune(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    else:
+        keep_freed_memory()

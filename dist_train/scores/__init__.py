@@ -1,0 +1,1 @@
+"""Scores and their intervals, from true and predicted values. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""How a step is taken: DDP or DeepSpeed, plain, compiled or as a CUDA graph."""

@@ -1,0 +1,107 @@
+"""The DeepSpeed engine. ZeRO spreads the state over the ranks; checkpoints still hold it whole, by parameter name."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import deepspeed
+import torch
+from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state, safe_set_full_optimizer_state
+
+from dist_train.config import RunSettings
+from dist_train.data.prefetch import Batch
+from dist_train.models.classifier import Classifier
+from dist_train.models.tensors import Tensors
+from dist_train.runtime.hardware import autocast
+from dist_train.runtime.ranks import Ranks
+from dist_train.runtime.watchdog import Activity
+from dist_train.tasks.task import Task
+from dist_train.training.engines.base import Engine, EngineState
+from dist_train.training.engines.exchange import Exchange
+from dist_train.training.engines.plan import StepPlan
+
+
+class ZeroEngine(Engine):
+    """ZeRO stages 1 to 3. The plan has DeepSpeed's `zero_optimization`, and the settings decide all the rest."""
+
+    def __init__(
+        self, task: Task, settings: RunSettings, plan: StepPlan, ranks: Ranks, state: EngineState | None
+    ) -> None:
+        self._replica = copy.deepcopy(task.model).eval()  # ZeRO-3's own model hangs unless every rank runs it in step.
+        super().__init__(task.to(ranks.device), settings, plan, ranks)
+        config = {
+            "zero_optimization": plan.zero,
+            "train_micro_batch_size_per_gpu": 1,  # Used only for its speed log.
+            "gradient_accumulation_steps": settings.accumulation,
+            "gradient_clipping": settings.clip_norm or 0.0,
+            # Weights, gradients and BatchNorm stay fp32, as under DDP. DeepSpeed's `bf16` would cast the weights.
+            "torch_autocast": {
+                "enabled": plan.precision == "bf16",
+                "dtype": "bfloat16",
+                "lower_precision_safe_modules": [],
+            },
+            "zero_allow_untested_optimizer": True,
+            "zero_force_ds_cpu_optimizer": False,  # Its CPUAdam would replace the recipe's optimizer.
+            "steps_per_print": 10**15,
+        }
+        # ZeRO flattens weights in their plain order, so only the activations are channels-last here.
+        self._engine = deepspeed.initialize(model=task, optimizer=self.optimizer, config=config)[0]
+        self._exchange = Exchange([], task.statistics().values(), settings, ranks) if ranks.count > 1 else None
+        if state:
+            self._restore(state)
+
+    def _step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        losses = []
+        # DeepSpeed's collectives cannot be told from its work, which on a CPU may rightly take minutes.
+        with self.ranks.doing(Activity.IN_STEP if images.is_cuda else Activity.WORKING):
+            for part in self.passes(images, labels):
+                loss = self._engine(*part)
+                self._engine.backward(loss * self.ranks.count, scale_wrt_gas=False)  # It takes the ranks' mean.
+                self._engine.step()  # It counts the passes, and updates after the last.
+                losses.append(loss.detach())
+        if self._exchange:  # DeepSpeed leaves buffers alone.
+            self._exchange.pack()
+            self._exchange.all_reduce()
+            self._exchange.unpack()
+        total: torch.Tensor = sum(losses[1:], losses[0])
+        return total
+
+    @contextmanager
+    def evaluating(self) -> Iterator[Classifier]:
+        self._replica.network.load_state_dict(self._weights())
+        with autocast(self.plan.precision, self.ranks.device):
+            yield self._replica.on(self.ranks.device)
+        self._replica.cpu()
+
+    def _weights(self) -> Tensors:
+        whole = dict(self._replica.network.named_parameters())  # ZeRO has no whole copy of those that are frozen.
+        whole |= {name: safe_get_full_fp32_param(parameter).cpu() for name, parameter in self.task.trainable().items()}
+        return {name: whole.get(name, value).detach().cpu() for name, value in self.task.weights().items()}
+
+    def state(self) -> EngineState:
+        own: dict[str, Any] = next(iter(self.optimizer.state.values()), {})  # That of this rank's flat share.
+        optimizer = {}
+        for name, parameter in self.task.trainable().items():
+            for key in sorted(own):
+                value = own[key].clone() if key == "step" else safe_get_full_optimizer_state(parameter, key)
+                if self.ranks.is_main:
+                    optimizer[f"{name}/{key}"] = value.cpu()
+        return EngineState(self._weights(), optimizer, {})
+
+    def _restore(self, state: EngineState) -> None:
+        """The optimizer has no state to overwrite until it has stepped, so it first takes a step of length zero."""
+        count, size, device = 2 * self.settings.accumulation, self.settings.image_size, self.ranks.device
+        images = torch.randint(256, (count, size, size, 3), dtype=torch.uint8, device=device).permute(0, 3, 1, 2)
+        labels = torch.zeros(count, dtype=torch.int64, device=device)
+        self.step(Batch(images, labels, labels), 0, 0.0)
+        for name, buffer in self.task.model.network.named_buffers():
+            buffer.copy_(state.weights.get(name, buffer))
+        parameters = self.task.trainable()
+        for full_name, value in sorted(state.optimizer.items()):
+            name, _, key = full_name.rpartition("/")
+            if key == "step":
+                for own in self.optimizer.state.values():
+                    own[key].copy_(value)
+            else:
+                safe_set_full_optimizer_state(parameters[name], value.to(device), key)

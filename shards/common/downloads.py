@@ -1,0 +1,67 @@
+"""Finding weight files: in the folder that FACETRAIN_WEIGHTS names, else in the cache, else by download."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from shards.common.files import sha256
+from shards.errors import InputError
+
+
+class NotFetched(InputError):
+    pass
+
+
+def local_copy(name: str) -> Path | None:
+    folder = os.environ.get("FACETRAIN_WEIGHTS")
+    if not folder:
+        return None
+    if not Path(folder).is_dir():
+        raise InputError(f"FACETRAIN_WEIGHTS is {folder}, which is not a folder.")
+    path = Path(folder, name)
+    return path if path.is_file() else None
+
+
+def unreachable(model: str, name: str, url: str, error: Exception) -> NotFetched:
+    return NotFetched(
+        f"Could not download {url} ({type(error).__name__}). On a machine with a network, run `facetrain fetch "
+        f"{model} --out DIR` or save it as DIR/{name}. Then set FACETRAIN_WEIGHTS to DIR."
+    )
+
+
+@dataclass(frozen=True)
+class Download:
+    """A published file. Its URL must name a tag or a commit wherever the host has those, since branches move."""
+
+    model: str  # What `facetrain fetch` calls it.
+    url: str
+    sha256: str
+    earlier_editions: tuple[str, ...] = ()  # The sha256 of those that serve as well, if the user has one.
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    def path(self, *, download: bool = True) -> Path:
+        name = self.name
+        if path := local_copy(name):
+            if (found := sha256(path)) not in (self.sha256, *self.earlier_editions):
+                raise InputError(
+                    f"{path} is not the published file: its sha256 is {found}, not {self.sha256}. "
+                    f"Fetch {self.url} again."
+                )
+            return path
+        import pooch
+
+        if not download and not Path(pooch.os_cache("facetrain"), name).exists():
+            raise NotFetched(name)
+        try:
+            return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", name, pooch.os_cache("facetrain")))
+        except OSError as error:
+            raise unreachable(self.model, name, self.url, error) from None
+        except ValueError:  # How pooch says that the hash is another.
+            raise InputError(
+                f"{self.url} was downloaded, but has the wrong hash: its sha256 should be {self.sha256}. It was "
+                f"discarded. A proxy may have answered in the publisher's place. Save the real file as DIR/{name}, "
+                "and set FACETRAIN_WEIGHTS to DIR."
+            ) from None

@@ -1,0 +1,83 @@
+"""A pool of worker processes that neither hangs when one dies nor outlives its parent."""
+
+import ctypes
+import multiprocessing
+import os
+import platform
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from typing import TypeVar
+
+from shards.errors import FacetrainError
+
+A = TypeVar("A")
+R = TypeVar("R")
+CORES = "FACETRAIN_CORES"  # Caps the cores of a process that shares the machine with others.
+
+
+def cores() -> int:
+    """The cores that this process may use, which under SLURM is fewer than the machine has."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, int(os.environ.get(CORES, allowed)))
+
+
+def cores_of_rank() -> int:
+    """This process's share of those, where several ranks run on the machine."""
+    share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, min(share, int(os.environ.get("SLURM_CPUS_PER_TASK", share))))
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands large buffers back to the system, and up to half of our time goes on faulting them in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(trim_threshold, (1 << 31) - 1)
+
+
+def ordered_map(pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahead: int) -> Iterator[R]:
+    """Like `pool.map`, but with at most `ahead` tasks in memory beside the one being handed over."""
+    running: deque[Future[R]] = deque()
+    try:
+        for task in tasks:
+            running.append(pool.submit(work, task))
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+@contextmanager
+def process_pool(count: int) -> Iterator[Executor]:
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    pool = ProcessPoolExecutor(count, context, initializer=_start_worker)
+    try:
+        pool.submit(int).result()  # Fork now, before there are locks or label tables to inherit.
+        yield pool
+    except BrokenProcessPool:
+        raise FacetrainError(
+            "A worker process died, perhaps for lack of memory. Finished work is kept: "
+            "run the same command again, with fewer --workers if it recurs."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    keep_freed_memory()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

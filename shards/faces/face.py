@@ -1,0 +1,82 @@
+"""From a photo to the crop of its face, for building shards and for predicting alike."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import simplejpeg
+
+from shards.copies import sketch
+from shards.faces import crop
+from shards.faces.crop import Box
+from shards.faces.detectors import Face, choose, load_detector
+from shards.faces.photo import Photo, Pixels, Rejected
+from shards.settings import BuildSettings
+from shards.sources import vanished
+
+_detector = lru_cache(2)(load_detector)
+
+
+class FaceCrop(NamedTuple):
+    """A face, as it goes into a shard."""
+
+    box: Box | None  # None if the image was taken whole.
+    side: int
+    jpeg: bytes
+    pixels: Pixels  # In RGB; or small and grey, if the source file is itself the JPEG.
+
+    def thumbnail(self) -> Pixels:
+        is_grey = self.pixels.ndim == 2
+        return sketch.thumbnail_of_jpeg(self.jpeg, self.pixels) if is_grey else sketch.thumbnail(self.pixels)
+
+
+def read_bytes(content: str | bytes) -> bytes:
+    """`content` is the path of a file that has been listed, or the file's bytes."""
+    if isinstance(content, bytes):
+        return content
+    try:
+        with open(content, "rb", buffering=0) as file:
+            return file.read()
+    except PermissionError as error:
+        raise Rejected(f"unreadable file: {error.strerror}") from None
+    except OSError as error:
+        raise vanished(content, error.strerror) from None
+
+
+def face_of(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None = None) -> FaceCrop:
+    if settings.detector == "none":
+        return whole(photo, settings)
+    face = _find_face(photo, settings, box)
+    crop.check_box(face, photo)
+    tilt = _detector(settings.detector, settings.threshold).tilt(photo, face) if settings.align else 0.0
+    pixels = crop.cut(photo, crop.square(face, settings.margin), settings.max_size, tilt)
+    return encoded(face, pixels, settings)
+
+
+def whole(photo: Photo, settings: BuildSettings) -> FaceCrop:
+    if photo.width == photo.height <= settings.max_size:
+        grey = photo.checked_grey(sketch.LEAST_SIDE)
+        if grey is not None:
+            return FaceCrop(None, photo.width, photo.data, grey)
+    region = crop.square(Box(0, 0, photo.width, photo.height), 0)
+    return encoded(None, crop.cut(photo, region, settings.max_size), settings)
+
+
+def encoded(face: Box | None, pixels: Pixels, settings: BuildSettings) -> FaceCrop:
+    return FaceCrop(face, len(pixels), simplejpeg.encode_jpeg(pixels, settings.quality, "RGB", "420"), pixels)
+
+
+def faces_in(photo: Photo, settings: BuildSettings) -> list[Face]:
+    # Decode once, at a size that will usually do for the crop too.
+    photo.pixels(settings.max_size / max(photo.width, photo.height))
+    faces: list[Face] = _detector(settings.detector, settings.threshold)(photo)
+    return faces
+
+
+def _find_face(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None) -> Box:
+    if settings.detector == "boxes":
+        if not box:
+            raise Rejected("no box")
+        return Box(*box)
+    if not (faces := faces_in(photo, settings)):
+        raise Rejected("no face")
+    return choose(faces, settings.face, photo).box
