@@ -85,7 +85,7 @@ def test_an_archive_cut_anywhere_is_refused(photos, tmp_path, kind):
     cut = tmp_path / f"cut.{kind.replace('gztar', 'tar.gz')}"
     for length in range(0, len(whole.rstrip(b"\0")), 256):
         cut.write_bytes(whole[:length])
-        with pytest.raises(sources.InputError, match="cut short"):
+        with pytest.raises(sources.DamagedArchive, match="cut short"):
             [member.read() for member in sources.members([cut], tmp_path / "out")]
 
 
