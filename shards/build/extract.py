@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shards.build.earlier import NOT_READ, Changed
+from shards.build.changes import NOT_READ, SourcesChanged
+from shards.build.records import ListingMark
 from shards.build.spool import SCHEMA
 from shards.copies import sketch
 from shards.faces.face import face_of, read_bytes
@@ -15,88 +16,107 @@ from shards.faces.photo import Photo, Pixels, Rejected
 from shards.format import identity_hash
 from shards.settings import BuildSettings
 
-_BLANK: Pixels = np.zeros((sketch.SIDE, sketch.SIDE), np.uint8)
+_BLANK_THUMBNAIL: Pixels = np.zeros((sketch.SIDE, sketch.SIDE), np.uint8)
 
 
-class Job(NamedTuple):
-    """One input."""
+class ListedInput(NamedTuple):
+    """One input of a build, in the form in which it is sent to a worker."""
 
-    ordinal: int
+    ordinal: int  # Its position in the listing.
     source: str
     split: str | None
     identity: str | None
-    labels: str
+    labels: str  # JSON
     box: tuple[int, int, int, int] | None
-    reason: str | None
+    reason: str | None  # Why it is rejected, if that is known without reading it.
     content: str | bytes = b""  # A path, or the file's bytes.
     stamp: int = 0
-    expected: int | None = None  # The content hash that it had before. If that is given, it is only checked.
+    expected_hash: int | None = None  # The content hash that it had before. If that is given, it is only checked.
 
     @property
     def key(self) -> int:
-        return xxhash.xxh3_64_intdigest((f"{self.source}\0{self.box}" if self.box else self.source).encode())
+        """The sample's key, which is a hash of its name and of its box, if it has one."""
+        name = f"{self.source}\0{self.box}" if self.box else self.source
+        return xxhash.xxh3_64_intdigest(name.encode())
 
 
-class Task(NamedTuple):
-    """Some inputs, for one worker."""
+class ExtractTask(NamedTuple):
+    """The inputs that one worker gets at a time."""
 
     settings: BuildSettings
-    jobs: list[Job]
-    reached: tuple[int, str]  # The count and digest of the listing up to its last job.
-    position: float
+    inputs: list[ListedInput]
+    mark: ListingMark  # How far the listing had got when the task was made.
+    fraction_done: float  # Roughly how much of the sources lies before its last input.
 
 
-def run(task: Task) -> tuple[pa.RecordBatch, tuple[int, str], float]:
-    rows, thumbnails = [], []
-    for job in task.jobs:
-        if job.expected is None:
-            row, thumbnail = _row(job, task.settings)
+class ExtractResult(NamedTuple):
+    """The spool's rows for an `ExtractTask`, with the task's own `mark` and `fraction_done`."""
+
+    rows: pa.RecordBatch
+    mark: ListingMark
+    fraction_done: float
+
+
+def run(task: ExtractTask) -> ExtractResult:
+    """Crop the task's inputs. One with an `expected_hash` gives no row, and raises `SourcesChanged` if it differs."""
+    rows = []
+    thumbnails = []
+    for listed in task.inputs:
+        if listed.expected_hash is None:
+            row, thumbnail = _extract(listed, task.settings)
             rows.append(row)
             thumbnails.append(thumbnail)
         else:
-            _check(job)
-    for row, packed in zip(rows, sketch.sketches_of(thumbnails), strict=True):
-        row["photo_sketch"] = packed.tobytes()
-    return pa.RecordBatch.from_pylist(rows, SCHEMA), task.reached, task.position
+            _require_unchanged(listed)
+    for row, photo_sketch in zip(rows, sketch.sketches_of(thumbnails), strict=True):
+        row["photo_sketch"] = photo_sketch.tobytes()
+    return ExtractResult(pa.RecordBatch.from_pylist(rows, SCHEMA), task.mark, task.fraction_done)
 
 
-def _check(job: Job) -> None:
+def _hashes(content: bytes) -> tuple[str, int]:
+    """Return a file's source hash, which is its sha256, and its content hash, which is the first 64 bits of that."""
+    source_hash = hashlib.sha256(content).hexdigest()
+    return source_hash, int(source_hash[:16], 16)
+
+
+def _require_unchanged(listed: ListedInput) -> None:
     try:
-        found = int(hashlib.sha256(read_bytes(job.content)).hexdigest()[:16], 16)
+        _, content_hash = _hashes(read_bytes(listed.content))
     except Rejected:
-        found = NOT_READ
-    if found != job.expected:
-        raise Changed(job.ordinal, job.source)
+        content_hash = NOT_READ
+    if content_hash != listed.expected_hash:
+        raise SourcesChanged(ordinal=listed.ordinal, source=listed.source)
 
 
-def _row(job: Job, settings: BuildSettings) -> tuple[dict[str, Any], Pixels]:
-    """Its row of the spool, and its thumbnail."""
+def _extract(listed: ListedInput, settings: BuildSettings) -> tuple[dict[str, Any], Pixels]:
+    """Return an input's row of the spool, and the thumbnail from which its sketch is made."""
     row = {
-        "ordinal": job.ordinal,
-        "key": job.key,
-        "source": job.source,
-        "split": job.split,
-        "identity": job.identity,
-        "identity_hash": identity_hash(job.identity) if job.identity else 0,
-        "labels": job.labels,
-        "stamp": job.stamp,
-        "reason": job.reason,
+        "ordinal": listed.ordinal,
+        "key": listed.key,
+        "source": listed.source,
+        "split": listed.split,
+        "identity": listed.identity,
+        "identity_hash": identity_hash(listed.identity) if listed.identity else 0,
+        "labels": listed.labels,
+        "stamp": listed.stamp,
+        "reason": listed.reason,
     }
-    if job.reason:
-        return row, _BLANK
+    if listed.reason:
+        return row, _BLANK_THUMBNAIL
     try:
-        content = read_bytes(job.content)
-        digest = hashlib.sha256(content).hexdigest()
-        row["content_hash"] = int(digest[:16], 16)
+        content = read_bytes(listed.content)
+        source_hash, content_hash = _hashes(content)
+        row["content_hash"] = content_hash
         photo = Photo(content)
-        crop = face_of(photo, settings, job.box)
+        crop = face_of(photo, settings, listed.box)
     except Rejected as reason:
-        return {**row, "reason": str(reason)}, _BLANK
+        row["reason"] = str(reason)
+        return row, _BLANK_THUMBNAIL
     row |= {
-        "source_hash": digest,
-        "face_hash": xxhash.xxh3_64_intdigest(f"{digest}{job.box}".encode()),
+        "source_hash": source_hash,
+        "face_hash": xxhash.xxh3_64_intdigest(f"{source_hash}{listed.box}".encode()),
         "box": crop.box,
-        "face_size": max(crop.box[2:] if crop.box else (photo.width, photo.height)),
+        "face_size": max(crop.box.w, crop.box.h) if crop.box else max(photo.width, photo.height),
         "crop_size": crop.side,
         "checksum": xxhash.xxh3_64_intdigest(crop.jpeg),
         "jpeg": crop.jpeg,

@@ -1,118 +1,149 @@
 """Walking a dataset's inputs once, and dealing them out as tasks for the workers."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
 import xxhash
 
-from shards.build.earlier import Changed, Indexed, Spooled
-from shards.build.extract import Job, Task
-from shards.build.spool import Part, labels_json
-from shards.datasets import Item
+from shards.build.changes import IndexedInputs, SourcesChanged, SpooledInputs
+from shards.build.extract import ExtractTask, ListedInput
+from shards.build.records import ListingMark
+from shards.build.spool import Part
+from shards.datasets import DatasetInput
 from shards.errors import InputError
 from shards.format import MAX_CLASSES
 from shards.settings import BuildSettings
+from shards.sources import Member
 
-TASK_JOBS, TASK_BYTES = 64, 4 << 20
+INPUTS_PER_TASK = 64  # Parts also take turns in runs of this many.
+BYTES_PER_TASK = 4 << 20
 MAX_SPLITS = 1_000
+MAX_CACHED_LABELS = 100_000  # combinations of values
 _SPLIT_NAME = re.compile(r"\w[\w -]{0,63}")
+_NO_LABELS = "{}"
+
+_InputWithFile = tuple[ListedInput, Member | None]
 
 
 class Listing:
-    """Counts and digests every input, so that a resumed build or another part can tell that it has the same data."""
+    """Counts and digests every input, so that a resumed build or another part can tell that it has the same data.
 
-    def __init__(self, items: Iterable[Item], settings: BuildSettings) -> None:
-        self._items, self._settings = items, settings
+    It can be walked only once, by either `extraction_tasks` or `comparison_tasks`.
+    """
+
+    def __init__(self, items: Iterable[DatasetInput], settings: BuildSettings) -> None:
+        self._items = items
+        self._settings = settings
+        self._count = 0
         self._digest = xxhash.xxh3_128()
-        self._encoded: dict[tuple[tuple[str, str | None], ...], str] = {}
-        self._splits: set[str | None] = {None}
-        self._classes: dict[str, set[str]] = {}
-        self.count = 0
+        self._json_cache: dict[tuple[tuple[str, str | None], ...], str] = {}
+        self._splits_seen: set[str | None] = {None}
+        self._classes_seen: dict[str, set[str]] = {}
 
-    def reached(self) -> tuple[int, str]:
-        return self.count, self._digest.hexdigest()
+    def mark(self) -> ListingMark:
+        """Return the point that the walk has reached."""
+        return ListingMark(self._count, self._digest.hexdigest())
 
-    def _jobs(self) -> Iterator[tuple[Job, Item]]:
-        for item in self._items:
-            entry, member = item.entry, item.member
-            labels = self._labels(entry.labels)
-            self._check_split(entry.split, item.source)
-            reason = entry.fault or (member and member.fault) or ("no label" if labels == "{}" else None)
-            job = Job(self.count, item.source, entry.split, entry.identity, labels, entry.box, reason)
-            self._digest.update(f"{job[1:7]}{member and member.size}".encode())
-            self.count += 1
-            yield job, item
+    def extraction_tasks(self, part: Part, spooled: SpooledInputs) -> Iterator[ExtractTask]:
+        """Yield the inputs of `part` that are not yet in its spool, and a check of those whose files were touched."""
+        return self._in_tasks(self._inputs_to_extract(part, spooled))
 
-    def _labels(self, labels: Mapping[str, str | None]) -> str:
-        key = tuple(labels.items())
-        if (encoded := self._encoded.get(key)) is None:
+    def comparison_tasks(self, indexed: IndexedInputs) -> Iterator[ExtractTask]:
+        """For a finished set, yield a check of each input in its index, and another try at each that it rejected."""
+        return self._in_tasks(self._inputs_to_compare(indexed))
+
+    def _inputs_to_extract(self, part: Part, spooled: SpooledInputs) -> Iterator[_InputWithFile]:
+        earlier_marks = {mark.count: mark for mark in part.marks()}
+        inputs_done = part.inputs_done()
+        known_unchanged = 0  # So many inputs are listed just as they were before.
+        for listed, member in self._walk():
+            if self._count in earlier_marks:
+                if self.mark() != earlier_marks[self._count]:
+                    raise SourcesChanged(ordinal=known_unchanged)
+                known_unchanged = self._count
+            part_number = (listed.ordinal // INPUTS_PER_TASK) % part.of
+            if part_number != part.number:
+                continue
+            if listed.ordinal >= inputs_done:
+                yield listed, member
+            elif member and not listed.reason:
+                expected_hash = spooled.expected_hash(listed.ordinal, member.stamp)
+                if expected_hash is not None:
+                    yield listed._replace(expected_hash=expected_hash), member
+        if self._count < inputs_done:
+            raise SourcesChanged(ordinal=known_unchanged)
+
+    def _inputs_to_compare(self, indexed: IndexedInputs) -> Iterator[_InputWithFile]:
+        for listed, member in self._walk():
+            if not listed.reason:
+                yield listed._replace(expected_hash=indexed.claim_hash(listed.key)), member
+
+    def _in_tasks(self, wanted: Iterable[_InputWithFile]) -> Iterator[ExtractTask]:
+        """Give each input its file's content, and group the inputs into tasks."""
+        inputs: list[ListedInput] = []
+        total_bytes = 0
+        fraction_done = 0.0
+        for listed, member in wanted:
+            if member:
+                fraction_done = member.position
+                if not listed.reason:
+                    listed = listed._replace(content=member.portable(), stamp=member.stamp)
+                    total_bytes += member.size
+            inputs.append(listed)
+            if len(inputs) == INPUTS_PER_TASK or total_bytes >= BYTES_PER_TASK:
+                yield ExtractTask(self._settings, inputs, self.mark(), fraction_done)
+                inputs = []
+                total_bytes = 0
+        if inputs:
+            yield ExtractTask(self._settings, inputs, self.mark(), fraction_done)
+
+    def _walk(self) -> Iterator[_InputWithFile]:
+        """Yield every input, once it has been checked, counted and added to the digest."""
+        for source, annotation, member in self._items:
+            labels = self._labels_json(annotation.labels)
+            self._check_split(annotation.split, source)
+            reason = annotation.fault or (member.fault if member else None)
+            if not reason and labels == _NO_LABELS:
+                reason = "no label"
+            # The manifest stores the digest, so the text that goes into it is part of the format.
+            description = (source, annotation.split, annotation.identity, labels, annotation.box, reason)
+            size = member.size if member else None
+            self._digest.update(f"{description}{size}".encode())
+            listed = ListedInput(self._count, *description)
+            self._count += 1
+            yield listed, member
+
+    def _labels_json(self, labels: Mapping[str, str | None]) -> str:
+        """Return the labels that are known and are to be kept, as JSON."""
+        pairs = tuple(labels.items())
+        encoded = self._json_cache.get(pairs)
+        if encoded is None:
             keep = self._settings.keep_labels
-            known = {name: value for name, value in key if value is not None and (not keep or name in keep)}
-            for name, value in known.items():
-                (classes := self._classes.setdefault(name, set())).add(value)
-                if len(classes) > MAX_CLASSES:
-                    raise InputError(
-                        f"The label {name!r} has over {MAX_CLASSES:,} values, which is the limit for classes. "
-                        "Name the real labels with --keep-labels."
-                    )
-            if len(self._encoded) > 100_000:
-                self._encoded.clear()
-            encoded = self._encoded[key] = labels_json(known)
+            known = {name: value for name, value in pairs if value is not None and (not keep or name in keep)}
+            self._check_classes(known)
+            encoded = json.dumps(known, separators=(",", ":"))
+            if len(self._json_cache) > MAX_CACHED_LABELS:
+                self._json_cache.clear()
+            self._json_cache[pairs] = encoded
         return encoded
 
+    def _check_classes(self, labels: Mapping[str, str]) -> None:
+        for name, value in labels.items():
+            classes = self._classes_seen.setdefault(name, set())
+            classes.add(value)
+            if len(classes) > MAX_CLASSES:
+                raise InputError(
+                    f"The label {name!r} has over {MAX_CLASSES:,} values, which is the limit for classes. "
+                    "Name the real labels with --keep-labels."
+                )
+
     def _check_split(self, split: str | None, source: str) -> None:
-        if split in self._splits:
+        if split in self._splits_seen:
             return
-        self._splits.add(split)
-        if not _SPLIT_NAME.fullmatch(split or "") or len(self._splits) > MAX_SPLITS:
+        self._splits_seen.add(split)
+        if not _SPLIT_NAME.fullmatch(split or "") or len(self._splits_seen) > MAX_SPLITS:
             raise InputError(
                 f"{source} is in the split {split!r}. A split's name becomes a folder, so it may hold only letters, "
                 f"digits, spaces, _ and -, and there may be {MAX_SPLITS:,} splits at most."
             )
-
-    def tasks(self, part: Part, spooled: Spooled) -> Iterator[Task]:
-        """The inputs of `part` that are not yet in its spool, and a check of those whose files have been touched."""
-        return self._in_tasks(self._jobs_of(part, spooled))
-
-    def _jobs_of(self, part: Part, spooled: Spooled) -> Iterator[tuple[Job, Item]]:
-        marks, done, agreed = part.marks(), part.done(), 0
-        for job, item in self._jobs():
-            if self.count in marks:
-                if self.reached() != (self.count, marks[self.count]):
-                    raise Changed(agreed, None)
-                agreed = self.count
-            if job.ordinal // TASK_JOBS % part.of != part.number:
-                continue
-            if self.count > done:
-                yield job, item
-            elif item.member and not job.reason:
-                expected = spooled.expected(job.ordinal, item.member.stamp)
-                if expected is not None:
-                    yield job._replace(expected=expected), item
-        if self.count < done:
-            raise Changed(agreed, None)
-
-    def checks(self, indexed: Indexed) -> Iterator[Task]:
-        """For a finished set: a check of each input in its index, and another try at each that it rejected."""
-
-        def jobs() -> Iterator[tuple[Job, Item]]:
-            for job, item in self._jobs():
-                if not job.reason:
-                    yield job._replace(expected=indexed.expected(job.key)), item
-
-        return self._in_tasks(jobs())
-
-    def _in_tasks(self, wanted: Iterable[tuple[Job, Item]]) -> Iterator[Task]:
-        jobs: list[Job] = []
-        weight, position = 0, 0.0
-        for job, item in wanted:
-            if member := item.member:
-                position = member.position
-                if not job.reason:
-                    job, weight = job._replace(content=member.portable(), stamp=member.stamp), weight + member.size
-            jobs.append(job)
-            if len(jobs) == TASK_JOBS or weight >= TASK_BYTES:
-                yield Task(self._settings, jobs, self.reached(), position)
-                jobs, weight = [], 0
-        if jobs:
-            yield Task(self._settings, jobs, self.reached(), position)

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from shards.build.earlier import ABSENT
-from shards.build.plan import Classes, Rows
+from shards.build.changes import ABSENT_REASONS
+from shards.build.classes import ClassCodes
+from shards.build.input_table import InputTable
 from shards.errors import InputError
 from shards.format import REJECTED
 from shards.groups import Ints
 
-CAUSES = {
+LIKELY_CAUSES = {
     "no label": "the source or --format is wrong, or the labels belong to other images; expected {layout}",
     "missing file": "the source is not the folder that holds the listed images, or only some of them are there",
     "no face": "the images are tight face crops or not photos; for crops, use --detector none",
@@ -24,33 +26,54 @@ CAUSES = {
     "side image": "each sample holds masks or other views beside its photo",
     "repeated row": "the same label file was given twice",
 }
-SAID_TWICE = ("repeated name", "repeated row", "side image")  # A class loses nothing by these.
-LEAST_OF_MAIN_LABEL, LEAST_OF_OTHERS = 3, 20  # images; a label of many rare classes loses some by chance
+REDUNDANT_REASONS = ("repeated name", "repeated row", "side image")  # A class loses nothing by these.
+# A class must lose so many images before its share counts. A label of many rare classes loses some by chance.
+MIN_LOSS_OF_MAIN_CLASS = 3
+MIN_LOSS_OF_OTHER_CLASS = 20
 
 
-def refuse_great_losses(out: Path, rows: Rows, classes: Classes, main_label: str, layout: str, limit: float) -> None:
-    """`limit` is the share that may be rejected, of all inputs and of each class."""
-    kinds = np.array([(reason or "").partition(":")[0] for reason in rows.texts["reason"]])
-    for what, lost, total in _losses(rows, classes, main_label, kinds):
-        if len(lost) <= limit * total and len(rows.kept):
-            continue
-        reason, count = Counter(kinds[rows["reason"][lost]].tolist()).most_common(1)[0]
-        cause = CAUSES.get(reason, "the download is damaged or incomplete").format(layout=layout)
-        remedy = "Put the files back and run this again" if reason in ABSENT else f"Delete {out} to start afresh"
-        accept = ", or accept the loss with --max-rejected 1" if len(rows.kept) else ""
-        raise InputError(
-            f"{len(lost):,} of {total:,} {what} were rejected, {count:,} of them for '{reason}'. Most likely {cause}. "
-            f"{out / REJECTED} lists them. {remedy}{accept}."
-        )
+class _Loss(NamedTuple):
+    """What was rejected of some set of inputs."""
+
+    description: str  # That set, in words.
+    rejected: Ints
+    total: int
 
 
-def _losses(rows: Rows, classes: Classes, main_label: str, kinds: np.ndarray) -> Iterator[tuple[str, Ints, int]]:
-    """Some inputs in words, those of them that were rejected, and how many there were."""
-    rejected = np.flatnonzero(rows["reason"])
-    yield "inputs", rejected, len(rows["reason"])
-    rejected = rejected[~np.isin(kinds, SAID_TWICE)[rows["reason"][rejected]]]
+def refuse_great_losses(
+    out: Path, inputs: InputTable, classes: ClassCodes, main_label: str, layout: str, max_rejected: float
+) -> None:
+    """Refuse if nothing is kept, or if more than the share `max_rejected` of all inputs or of a class is rejected."""
+    nothing_kept = len(inputs.kept) == 0
+    for loss in _losses(inputs, classes, main_label):
+        is_acceptable = len(loss.rejected) <= max_rejected * loss.total
+        if nothing_kept or not is_acceptable:
+            raise _loss_error(out, inputs, loss, layout)
+
+
+def _losses(inputs: InputTable, classes: ClassCodes, main_label: str) -> Iterator[_Loss]:
+    """Yield the loss of the whole build, and then that of each class which has lost enough to count."""
+    yield _Loss("inputs", inputs.rejected, len(inputs))
+    is_redundant = np.isin(inputs.reason_kinds(), REDUNDANT_REASONS)  # For each reason code.
+    lost = inputs.rejected[~is_redundant[inputs.reason_codes[inputs.rejected]]]
     for name, label in classes.labels.items():
-        codes, lost = classes.of(name, rejected), classes.counts(name, rejected)
-        totals = lost + classes.counts(name, rows.kept)
-        for code in np.flatnonzero(lost >= (LEAST_OF_MAIN_LABEL if name == main_label else LEAST_OF_OTHERS)):
-            yield f"inputs whose {name} is {label.classes[code]!r}", rejected[codes == code], int(totals[code])
+        lost_codes = classes.codes(name, lost)
+        lost_counts = classes.counts(name, lost)
+        totals = lost_counts + classes.counts(name, inputs.kept)
+        min_loss = MIN_LOSS_OF_MAIN_CLASS if name == main_label else MIN_LOSS_OF_OTHER_CLASS
+        for code in np.flatnonzero(lost_counts >= min_loss):
+            yield _Loss(f"inputs whose {name} is {label.classes[code]!r}", lost[lost_codes == code], int(totals[code]))
+
+
+def _loss_error(out: Path, inputs: InputTable, loss: _Loss, layout: str) -> InputError:
+    kinds = inputs.reason_kinds()
+    counts = Counter(kinds[code] for code in inputs.reason_codes[loss.rejected].tolist())
+    reason, count = counts.most_common(1)[0]
+    cause = LIKELY_CAUSES.get(reason, "the download is damaged or incomplete").format(layout=layout)
+    remedy = "Put the files back and run this again" if reason in ABSENT_REASONS else f"Delete {out} to start afresh"
+    if len(inputs.kept):
+        remedy += ", or accept the loss with --max-rejected 1"
+    return InputError(
+        f"{len(loss.rejected):,} of {loss.total:,} {loss.description} were rejected, {count:,} of them for '{reason}'. "
+        f"Most likely {cause}. {out / REJECTED} lists them. {remedy}."
+    )

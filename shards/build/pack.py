@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,82 +13,137 @@ import xxhash
 
 from shards import tar
 from shards.build import spool
+from shards.build.classes import UNKNOWN
 from shards.common import files
 from shards.format import WORK, LabelInfo
 from shards.groups import Ints
 
 
-class Task(NamedTuple):
+class PackTask(NamedTuple):
+    """All that a worker needs to write one shard. Its arrays follow the order of `locations`."""
+
     out: Path
-    path: str
-    piece: Path  # Where its rows of the index go. That file's presence says that the shard is whole.
-    places: list[tuple[Path, Ints]]
+    shard_path: str  # Relative to `out`.
+    index_piece: Path  # Where its rows of the index go. That file's presence says that the shard is whole.
+    locations: list[tuple[Path, Ints]]  # Spool files, each with the positions of the shard's samples in it.
     leak_groups: Ints
     copy_groups: Ints
     labels: dict[str, LabelInfo]
-    codes: dict[str, Ints]
+    class_codes: dict[str, Ints]  # For each label.
     main_label: str
 
 
-def run(task: Task) -> str:
-    """Returns the shard's sha256."""
-    if task.piece.exists() and (task.out / task.path).exists():
-        return str(spool.read(task.piece).schema.metadata[b"sha256"].decode())
-    rows, jpegs = _gather(task.places)
+@dataclass
+class _Samples:
+    """A shard's samples, in the order in which they are written."""
+
+    keys: list[str]
+    rows: pa.Table  # Their columns in the spool, except `jpeg`.
+    jpegs: list[tuple[Path, bytes]]  # Each with the spool file that held it.
+    class_names: dict[str, pa.Array]  # For each label.
+    main_class_codes: list[int]
+    leak_groups: Ints
+    copy_groups: Ints
+
+
+@dataclass
+class _WrittenTar:
+    """What the index and the manifest record about a shard's bytes."""
+
+    sha256: str
+    jpeg_offsets: list[int]
+    record_checksums: list[int]  # Of each sample's three members.
+
+
+def run(task: PackTask) -> str:
+    """Write the shard unless an earlier run has, and return its sha256."""
+    path = task.out / task.shard_path
+    if task.index_piece.exists() and path.exists():
+        return str(spool.read(task.index_piece).schema.metadata[b"sha256"].decode())
+    samples = _read_samples(task)
+    written = _write_tar(path, _tar_records(samples), scratch=task.out / WORK)
+    spool.write(task.index_piece, _index_rows(task.shard_path, samples, written))
+    return written.sha256
+
+
+def _read_samples(task: PackTask) -> _Samples:
+    """Read the shard's samples from the spool, and put them in the order of their keys."""
+    batches = []
+    jpegs = []
+    for path, positions in task.locations:  # Only one file is mapped at a time.
+        batch = spool.read(path)
+        batches.append(batch.drop_columns("jpeg").take(positions))
+        jpegs += [(path, jpeg) for jpeg in spool.jpegs_in(batch, positions)]
+    rows = pa.Table.from_batches(batches)
     order = np.argsort(rows["key"].to_numpy())
     rows = rows.take(order)
-    names = {
-        name: pa.array(label.classes, pa.string()).take(pa.array(codes := task.codes[name][order], mask=codes < 0))
-        for name, label in task.labels.items()
-    }
-    keys = [f"f{key:016x}" for key in rows["key"].to_pylist()]  # The letter keeps spreadsheets from seeing a number.
-    records = rows.select(["source", "split", "identity", "box"]).to_pylist()
-    labels = pa.table(names).to_pylist()
-    mains, checksums = task.codes[task.main_label][order].tolist(), rows["checksum"].to_pylist()
+    return _Samples(
+        keys=[f"f{key:016x}" for key in rows["key"].to_pylist()],  # The letter keeps spreadsheets from seeing a number.
+        rows=rows,
+        jpegs=[jpegs[index] for index in order.tolist()],
+        class_names={name: _class_names(label, task.class_codes[name][order]) for name, label in task.labels.items()},
+        main_class_codes=task.class_codes[task.main_label][order].tolist(),
+        leak_groups=task.leak_groups[order],
+        copy_groups=task.copy_groups[order],
+    )
 
-    digest, written = hashlib.sha256(), 0
-    offsets, sizes, record_checksums = [], [], []
-    (task.out / task.path).parent.mkdir(exist_ok=True)
-    with files.atomic(task.out / task.path, task.out / WORK) as temporary, temporary.open("wb", 1 << 20) as file:
-        for number, (key, place) in enumerate(zip(keys, order.tolist(), strict=True)):
-            holder, jpeg = jpegs[place]
-            if xxhash.xxh3_64_intdigest(jpeg) != checksums[number]:
-                raise spool.damaged(holder, "a checksum fails")
-            sample = (
-                tar.member(f"{key}.jpg", jpeg)
-                + tar.member(f"{key}.cls", b"%d" % mains[number])
-                + tar.member(f"{key}.json", json.dumps({"labels": labels[number], **records[number]}).encode())
-            )
-            offsets.append(written + tar.BLOCK)
-            sizes.append(len(jpeg))
-            record_checksums.append(xxhash.xxh3_64_intdigest(sample))
-            digest.update(sample)
-            written += file.write(sample)
+
+def _class_names(label: LabelInfo, codes: Ints) -> pa.Array:
+    """Return the name of each class code, with null for an unknown class."""
+    return pa.array(label.classes, pa.string()).take(pa.array(codes, mask=codes == UNKNOWN))
+
+
+def _tar_records(samples: _Samples) -> Iterator[bytes]:
+    """Yield each sample's three tar members, once its JPEG has passed its checksum."""
+    checksums = samples.rows["checksum"].to_pylist()
+    labels = pa.table(samples.class_names).to_pylist()
+    metadata = samples.rows.select(["source", "split", "identity", "box"]).to_pylist()
+    for index, key in enumerate(samples.keys):
+        spool_file, jpeg = samples.jpegs[index]
+        if xxhash.xxh3_64_intdigest(jpeg) != checksums[index]:
+            raise spool.damaged(spool_file, "a checksum fails")
+        yield (
+            tar.member(f"{key}.jpg", jpeg)
+            + tar.member(f"{key}.cls", b"%d" % samples.main_class_codes[index])
+            + tar.member(f"{key}.json", json.dumps({"labels": labels[index], **metadata[index]}).encode())
+        )
+
+
+def _write_tar(path: Path, records: Iterable[bytes], scratch: Path) -> _WrittenTar:
+    digest = hashlib.sha256()
+    jpeg_offsets = []
+    record_checksums = []
+    bytes_written = 0
+    path.parent.mkdir(exist_ok=True)
+    with files.atomic(path, scratch) as temporary, temporary.open("wb", buffering=1 << 20) as file:
+        for record in records:
+            jpeg_offsets.append(bytes_written + tar.BLOCK)  # The JPEG follows the record's first header.
+            record_checksums.append(xxhash.xxh3_64_intdigest(record))
+            digest.update(record)
+            bytes_written += file.write(record)
         digest.update(tar.END)
         file.write(tar.END)
+    return _WrittenTar(digest.hexdigest(), jpeg_offsets, record_checksums)
 
-    index = {
-        "key": keys,
-        **{name: rows[name] for name in ("source", "source_hash", "split", "identity")},
-        "shard": [task.path] * len(keys),
-        "offset": pa.array(offsets, pa.int64()),
-        "size": pa.array(sizes, pa.int32()),
-        **{name: rows[name] for name in ("checksum", "box", "crop_size")},
-        "record_checksum": pa.array(record_checksums, pa.uint64()),
-        "leak_group": task.leak_groups[order],
-        "copy_group": task.copy_groups[order],
+
+def _index_rows(shard_path: str, samples: _Samples, written: _WrittenTar) -> pa.Table:
+    rows = samples.rows
+    columns = {
+        "key": samples.keys,
+        "source": rows["source"],
+        "source_hash": rows["source_hash"],
+        "split": rows["split"],
+        "identity": rows["identity"],
+        "shard": [shard_path] * len(rows),
+        "offset": pa.array(written.jpeg_offsets, pa.int64()),
+        "size": pa.array([len(jpeg) for _, jpeg in samples.jpegs], pa.int32()),
+        "checksum": rows["checksum"],
+        "box": rows["box"],
+        "crop_size": rows["crop_size"],
+        "record_checksum": pa.array(written.record_checksums, pa.uint64()),
+        "leak_group": samples.leak_groups,
+        "copy_group": samples.copy_groups,
         "photo_sketch": rows["photo_sketch"],
-        **names,
+        **samples.class_names,
     }
-    spool.write(task.piece, pa.table(index, metadata={"sha256": digest.hexdigest()}))
-    return digest.hexdigest()
-
-
-def _gather(places: list[tuple[Path, Ints]]) -> tuple[pa.Table, list[tuple[Path, bytes]]]:
-    """The rows' small columns, and each JPEG with the file that held it. Only one file is mapped at a time."""
-    small, jpegs = [], []
-    for path, rows in places:
-        batch = spool.read(path)
-        small.append(batch.drop_columns("jpeg").take(rows))
-        jpegs += [(path, jpeg) for jpeg in spool.jpegs_in(batch, rows)]
-    return pa.Table.from_batches(small), jpegs
+    return pa.table(columns, metadata={"sha256": written.sha256})

@@ -1,15 +1,14 @@
 """The work folder of a build. Crops wait here, in Arrow files, until all are known and can be shuffled."""
 
-import json
 import re
-import time
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import BaseModel
 
+from shards.build.records import DoneRecord, ListingMark, StartRecord
 from shards.common import files
 from shards.copies import sketch
 from shards.errors import InputError
@@ -18,18 +17,18 @@ from shards.groups import Ints
 
 SCHEMA = pa.schema(
     {
-        "ordinal": pa.int64(),  # The input's place in the listing.
+        "ordinal": pa.int64(),  # The input's position in the listing.
         "key": pa.uint64(),
         "source": pa.string(),
         "split": pa.string(),
         "identity": pa.string(),
         "identity_hash": pa.uint64(),  # 0 without an identity.
         "labels": pa.string(),  # JSON
-        "stamp": pa.uint64(),  # Of its file, when that was listed.
+        "stamp": pa.uint64(),  # The `Member.stamp` that its file had when it was listed.
         "content_hash": pa.uint64(),  # The start of source_hash; null if the file was not read.
         "reason": pa.string(),  # Null unless the input was rejected; the columns below are null if it was.
         "source_hash": pa.string(),
-        "face_hash": pa.uint64(),  # The same, mixed with the box if the dataset gave one.
+        "face_hash": pa.uint64(),  # A hash of source_hash and of the box, if the dataset gave one.
         "box": pa.list_(pa.int32()),
         "face_size": pa.int32(),
         "crop_size": pa.int32(),
@@ -38,13 +37,10 @@ SCHEMA = pa.schema(
         "jpeg": pa.binary(),
     }
 )
-FLUSH_ROWS, FLUSH_SECONDS = 32_768, 20
-# Files start small, since a short build waits for its last one, and grow, since every shard opens all of them.
-FIRST_BYTES, MOST_BYTES, GROWTH = 16 << 20, 96 << 20, 1.05
 
 
 def read(path: Path) -> pa.RecordBatch:
-    """Memory-mapped: only what is touched is read."""
+    """Open a work file. It is memory-mapped, so only what is touched is read."""
     try:
         with pa.memory_map(str(path)) as file:
             return pa.ipc.open_file(file).get_batch(0)
@@ -53,100 +49,105 @@ def read(path: Path) -> pa.RecordBatch:
 
 
 def write(path: Path, table: pa.Table) -> None:
+    """Write a work file atomically, as the single record batch that `read` expects."""
     with files.atomic(path) as temporary, pa.ipc.new_file(str(temporary), table.schema) as writer:
         writer.write_table(table.combine_chunks())
 
 
 def jpegs_in(batch: pa.RecordBatch, rows: Ints) -> list[bytes]:
-    _, offsets, content = batch["jpeg"].buffers()
-    bounds, view = np.frombuffer(offsets, np.int32), memoryview(content)
-    return [bytes(view[start:end]) for start, end in zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)]
+    """Copy the JPEGs of some rows out of a spool file, without touching the others."""
+    _, offset_buffer, content_buffer = batch["jpeg"].buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32)
+    content = memoryview(content_buffer)
+    starts = offsets[rows].tolist()
+    ends = offsets[rows + 1].tolist()
+    return [bytes(content[start:end]) for start, end in zip(starts, ends, strict=True)]
 
 
 def damaged(path: Path, cause: str) -> InputError:
+    """Return the error for a work file that cannot be trusted."""
     return InputError(f"The work file {path} is damaged ({cause}). Delete its folder, then run the build again.")
 
 
+def file_name(mark: ListingMark) -> str:
+    """Name a spool file for how far through the listing it reaches. Such names sort in the listing's order."""
+    return f"{mark.count:012}-{mark.digest}.arrow"
+
+
+def _mark_of(path: Path) -> ListingMark:
+    count, digest = path.stem.split("-")
+    return ListingMark(int(count), digest)
+
+
 class Part:
-    """One machine's share of a build. Its files are named for how far through the listing each reaches."""
+    """One machine's share of a build, with the folder that holds its spool files and its two records."""
 
     def __init__(self, out: Path, number: int, of: int) -> None:
-        self.number, self.of = number, of
+        """`out` is the shard set's folder. This is part `number`, counted from 0, out of `of` parts."""
+        self.out = out
+        self.number = number
+        self.of = of
         self.folder = out / WORK / f"part-{number}-of-{of}"
 
     @classmethod
     def all_in(cls, out: Path) -> list["Part"]:
-        names = (re.fullmatch(r"part-(\d+)-of-(\d+)", path.parent.name) for path in out.glob(f"{WORK}/*/started.json"))
-        return sorted((cls(out, int(name[1]), int(name[2])) for name in names if name), key=lambda part: part.number)
+        """Return the parts that have been started in `out`, in the order of their numbers."""
+        parts = []
+        for path in out.glob(f"{WORK}/*/started.json"):
+            if match := re.fullmatch(r"part-(\d+)-of-(\d+)", path.parent.name):
+                parts.append(cls(out, number=int(match[1]), of=int(match[2])))
+        return sorted(parts, key=lambda part: part.number)
 
     def note(self, name: str) -> dict[str, Any] | None:
-        """`started` holds the build's settings; `done` says what the listing held."""
+        """Return the plain JSON of the record `started` or `done`, or None if it has not been written."""
         path = self.folder / f"{name}.json"
         if not path.exists():
             return None
-        note = files.read_sealed(path, FORMAT_VERSION)
-        if note["format_version"] < FORMAT_VERSION:
-            out = self.folder.parents[1]
-            raise InputError(f"An earlier release began the build of {out}. Delete that folder, and build it again.")
-        return note
+        content = files.read_sealed(path, FORMAT_VERSION)
+        if content["format_version"] < FORMAT_VERSION:
+            raise InputError(
+                f"An earlier release began the build of {self.out}. Delete that folder, and build it again."
+            )
+        return content
 
-    def write_note(self, name: str, content: dict[str, Any]) -> None:
-        files.write_sealed(self.folder / f"{name}.json", {"format_version": FORMAT_VERSION, **content})
+    def start_record(self) -> StartRecord:
+        """Return what the part was started with. Every part that `all_in` finds has this record."""
+        return StartRecord.model_validate(self.note("started"))
 
-    def spools(self) -> list[Path]:
+    def done_record(self) -> DoneRecord | None:
+        """Return what the part's listing held, or None if the part is unfinished."""
+        content = self.note("done")
+        return DoneRecord.model_validate(content) if content else None
+
+    def write_start_record(self, record: StartRecord) -> None:
+        self._write_record("started", record)
+
+    def write_done_record(self, record: DoneRecord) -> None:
+        self._write_record("done", record)
+
+    def _write_record(self, name: str, record: BaseModel) -> None:
+        files.write_sealed(self.folder / f"{name}.json", {"format_version": FORMAT_VERSION, **record.model_dump()})
+
+    def spool_files(self) -> list[Path]:
+        """Return the part's spool files, in the listing's order."""
         return sorted(self.folder.glob("[0-9]*.arrow"))
 
-    def marks(self) -> dict[int, str]:
-        """For each spool file, how many inputs of the listing it reaches to, and their digest."""
-        return {int(count): digest for count, digest in (path.stem.split("-") for path in self.spools())}
+    def marks(self) -> list[ListingMark]:
+        """Return the point in the listing that each spool file reaches."""
+        return [_mark_of(path) for path in self.spool_files()]
 
-    def done(self) -> int:
-        """How many inputs of the listing are dealt with."""
-        return max(self.marks(), default=0)
+    def inputs_done(self) -> int:
+        """Return how many inputs of the listing are dealt with, counting those that belong to other parts."""
+        return max((mark.count for mark in self.marks()), default=0)
 
     def forget_from(self, ordinal: int) -> None:
-        """Drop the work on that input and on all later ones."""
+        """Drop the work on the input at `ordinal` and on all later ones."""
         (self.folder / "done.json").unlink(missing_ok=True)
-        for path, count in reversed(list(zip(self.spools(), self.marks(), strict=True))):
-            if count > ordinal:
+        for path in reversed(self.spool_files()):
+            if _mark_of(path).count > ordinal:
                 path.unlink()
 
 
-class Writer:
-    """Gathers the workers' results, in the listing's order, into a part's spool files."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._waiting: list[pa.RecordBatch] = []
-        self._rows = self._bytes = 0
-        self._flushed = time.monotonic()
-        self._limit: float = FIRST_BYTES
-        self._thread = ThreadPoolExecutor(1)
-        self._writing: Future[object] = self._thread.submit(int)
-
-    def add(self, batch: pa.RecordBatch, count: int, digest: str) -> None:
-        self._waiting.append(batch)
-        self._rows, self._bytes = self._rows + len(batch), self._bytes + batch.nbytes
-        self._name = f"{count:012}-{digest}.arrow"
-        if self._rows >= FLUSH_ROWS or self._bytes >= self._limit or time.monotonic() - self._flushed > FLUSH_SECONDS:
-            self._flush()
-
-    def _flush(self) -> None:
-        """Write in the background, so that the workers stay fed, but never begin a file before the last is whole."""
-        self._writing.result()
-        self._limit = min(MOST_BYTES, GROWTH * self._limit)
-        waiting, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
-        if waiting:
-            # In this order, each shard takes a few stretches of each file rather than rows from all over it.
-            path, order = self.folder / self._name, [(name, "ascending") for name in ("split", "labels", "key")]
-            self._writing = self._thread.submit(lambda: write(path, pa.Table.from_batches(waiting).sort_by(order)))
-        self._flushed = time.monotonic()
-
-    def close(self) -> None:
-        with self._thread:
-            self._flush()
-        self._writing.result()
-
-
-def labels_json(labels: dict[str, str]) -> str:
-    return json.dumps(labels, separators=(",", ":"))
+def has_packed_shards(out: Path) -> bool:
+    """Tell whether a merge has got as far as writing a shard."""
+    return any(out.glob("*/*.tar"))

@@ -2,17 +2,21 @@
 
 import re
 
-from shards.datasets._base import ETHNICITY, GENDER, Dataset, Entry
+from shards.datasets._labels import ETHNICITY, GENDER
+from shards.datasets._reader import Annotation, DatasetReader
 from shards.format import LabelInfo
 from shards.sources import Member
 
 RACES = {"0": "White", "1": "Black", "2": "Asian", "3": "Indian", "4": "Others"}
 ETHNICITIES = {"0": "Caucasian Latin", "1": "African American", "2": "East Asian", "3": "Asian Indian"}
 GENDERS = {"0": "male", "1": "female"}
+# Age, gender, race and a timestamp. A few names lack the gender or the race.
 _NAME = re.compile(r"(?:^|/)(\d{1,3})_(\d?)_(?:(\d?)_)?\d{14,}[^/]*$")
 
 
-class Reader(Dataset):
+class UtkFaceReader(DatasetReader):
+    """Takes the labels from each file's name. UTKFace has no splits."""
+
     labels = {
         "ethnicity": ETHNICITY,
         "race": LabelInfo(classes=list(RACES.values())),
@@ -21,9 +25,18 @@ class Reader(Dataset):
     }
     layout = "<age>_<gender>_<race>_<timestamp>.jpg"
 
-    def describe(self, member: Member) -> list[Entry]:
-        if not (name := _NAME.search(member.name)):
-            return [Entry("all")]
-        age, gender, race = name.groups()
-        labels = {"ethnicity": ETHNICITIES.get(race), "race": RACES.get(race), "gender": GENDERS.get(gender)}
-        return [Entry("all", {**labels, "age": str(int(age))})]
+    def describe(self, member: Member) -> list[Annotation]:
+        match = _NAME.search(member.name)
+        if not match:
+            return [Annotation("all")]
+        age, gender, race = match.groups()
+        labels = {
+            "ethnicity": ETHNICITIES.get(race),
+            "race": RACES.get(race),
+            "gender": GENDERS.get(gender),
+            "age": str(int(age)),
+        }
+        return [Annotation("all", labels)]
+
+
+READER = UtkFaceReader

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shards.build.plan import leak_groups
+from shards.build.grouping import leak_groups
 from shards.synthetic import write_dataset
 from tests.support import Program, build, cli, contents, csv_rows, index_of, picture
 
@@ -31,7 +31,7 @@ def larger(tmp_path_factory):
 
 def building(photos, out, **options):
     """The real command, with its spool written out often enough for a short build to show resuming."""
-    code = "import shards.build.spool as s, dist_train.cli as c; s.FLUSH_ROWS = 200; c.run()"
+    code = "import shards.build.spool_writer as s, dist_train.cli as c; s.FLUSH_ROWS = 200; c.run()"
     return Program(["python", "-c", code, "shards", "build", photos, "--out", out, *CSV], **options)
 
 

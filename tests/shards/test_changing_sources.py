@@ -29,7 +29,7 @@ def test_a_source_that_vanishes_stops_the_build_and_the_same_command_carries_on(
     check = listing.Listing._check_split
 
     def move_away(self, *arguments):
-        if self.count + 1 == after:
+        if self.mark().count + 1 == after:
             photos.rename(tmp_path / "away")
         check(self, *arguments)
 

@@ -4,7 +4,7 @@ import pytest
 import webdataset
 
 from shards.datasets import open_dataset
-from shards.datasets._base import ETHNICITY
+from shards.datasets._labels import ETHNICITY
 from shards.errors import InputError
 from shards.format import ShardSet
 from shards.settings import BuildSettings
@@ -32,7 +32,7 @@ def test_vmers_label_files_give_the_published_counts(shared):
     assert by_ethnicity(vmer.people.values(), "train") == [712, 533, 6_855, 530]
     assert by_ethnicity(vmer.people.values(), "test") == [34, 62, 380, 24]
     names = (shared / "vggface2/test_list.txt").read_text().split()
-    entries = [item.entry for item in vmer.items(Member(name, "", 0, b"", 0, inner=name) for name in names)]
+    entries = [item.annotation for item in vmer.items(Member(name, "", 0, b"", 0, inner=name) for name in names)]
     assert by_ethnicity(entries, "test") == [10_699, 18_751, 130_942, 9_004]
     assert list(vmer.people["n006003"].labels) == ["gender"]
 
