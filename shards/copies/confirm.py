@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shards.copies import overlay, sketch
-from shards.copies.overlay import Overlay
+from shards.copies import sketch
+from shards.copies.overlay import Overlay, correlation, correlation_of_tones, correlation_throughout
 from shards.copies.sketch import Floats, Sketches
 from shards.faces.crop import shrink
 from shards.faces.photo import decode_grey
@@ -16,64 +16,72 @@ from shards.groups import Ints
 ReadJpegs = Callable[[Ints], Sequence[bytes]]
 
 
-class Bar(NamedTuple):
+class Thresholds(NamedTuple):
     """The correlations that two images must reach, once one is laid over the other."""
 
     tones: float  # Of their grey levels.
-    details: float  # Of their edges.
-    throughout: float  # Of their edges, in most parts of the image.
+    edges: float  # Of their edges.
+    edges_throughout: float  # Of their edges, in most parts of the image.
 
 
 # Set on UTKFace, FairFace and CelebA, between copies that were made for the purpose and each photo's nearest other one.
-POSSIBLE = Bar(0.95, 0.82, 0.75)
-LIKELY = Bar(0.98, 0.94, 0.91)  # For when there are no pixels to ask.
-CERTAIN = Bar(0.993, 0.98, 0.97)
-BY_PIXELS = Bar(0.975, 0.9, 0.8)
+POSSIBLE = Thresholds(0.95, 0.82, 0.75)
+LIKELY = Thresholds(0.98, 0.94, 0.91)  # For when there are only sketches, and no pixels.
+CERTAIN = Thresholds(0.993, 0.98, 0.97)
+BY_PIXELS = Thresholds(0.975, 0.9, 0.8)
 
-CLOSE_SIDE, CLOSE_FREQUENCIES = 64, 32
-_COARSE, _CLOSE = Overlay(sketch.FREQUENCIES), Overlay(CLOSE_FREQUENCIES)
+FINE_SIDE = 64  # JPEGs are compared at this size.
+FINE_FREQUENCIES = 32
+_COARSE_OVERLAY = Overlay(sketch.FREQUENCIES)
+_FINE_OVERLAY = Overlay(FINE_FREQUENCIES)
 
 
-class Likeness:
-    """Of some pairs of images."""
+class Similarity:
+    """The three correlations of `Thresholds` for some pairs of images, and the warp that aligned each pair."""
 
-    def __init__(self, how: Overlay, one: Floats, other: Floats, warp: Floats, details: Floats) -> None:
-        edges = how.pixels(one * details, other * details, warp)
-        tones = overlay.correlation_of_tones(*how.pixels(one, other, warp))
-        self._found = np.stack([tones, overlay.correlation(*edges), overlay.correlation_throughout(*edges)], axis=1)
+    def __init__(self, overlay: Overlay, fixed: Floats, moving: Floats, warp: Floats, edge_filter: Floats) -> None:
         self.warp = warp
+        tones = overlay.aligned_pixels(fixed, moving, warp)
+        edges = overlay.aligned_pixels(fixed * edge_filter, moving * edge_filter, warp)
+        self._correlations = np.stack(
+            [correlation_of_tones(*tones), correlation(*edges), correlation_throughout(*edges)], axis=1
+        )
 
-    def reaches(self, bar: Bar) -> NDArray[np.bool_]:
-        return np.all(self._found >= bar, axis=1)
-
-
-def likeness_of_sketches(one: Sketches, other: Sketches) -> Likeness:
-    fixed, moving = sketch.spectra_of(one), sketch.spectra_of(other)
-    outlines = _COARSE.band(peak=8, power=1)
-    warp = _COARSE.fit(fixed * outlines, moving * outlines, steps=3)
-    return Likeness(_COARSE, fixed, moving, warp, _COARSE.band(peak=11, power=2))
-
-
-def likeness_of_pixels(one: Sequence[bytes], other: Sequence[bytes], warp: Floats) -> Likeness:
-    """Of JPEGs, starting from the warp that their sketches gave."""
-    fixed, moving = _close_spectra(one), _close_spectra(other)
-    outlines = _CLOSE.band(peak=10, power=1)
-    warp = _CLOSE.fit(fixed * outlines, moving * outlines, steps=3, warp=warp)
-    return Likeness(_CLOSE, fixed, moving, warp, _CLOSE.band(peak=16, power=2))
-
-
-def _close_spectra(jpegs: Sequence[bytes]) -> Floats:
-    greys = (decode_grey(jpeg, sketch.PADDED_SIDE) for jpeg in jpegs)
-    images = [shrink(grey[sketch.photo_in(grey)], CLOSE_SIDE, CLOSE_SIDE) for grey in greys]
-    return sketch.spectra_of_images(np.array(images), CLOSE_FREQUENCIES)
+    def reaches(self, thresholds: Thresholds) -> NDArray[np.bool_]:
+        """Tell, for each pair, whether it reaches all three thresholds."""
+        return np.all(self._correlations >= thresholds, axis=1)
 
 
 def are_copies(one: Ints, other: Ints, sketches: Sketches, read: ReadJpegs) -> NDArray[np.bool_]:
-    """For pairs of rows."""
-    likeness = likeness_of_sketches(sketches[one], sketches[other])
-    found = likeness.reaches(CERTAIN)
-    unsure = np.flatnonzero(likeness.reaches(POSSIBLE) & ~found)
+    """Tell, for each pair of rows, whether they show one photo. JPEGs are read only where the sketches leave doubt."""
+    coarse = compare_sketches(sketches[one], sketches[other])
+    is_copy = coarse.reaches(CERTAIN)
+    unsure = np.flatnonzero(coarse.reaches(POSSIBLE) & ~is_copy)
     if len(unsure):
-        close = likeness_of_pixels(read(one[unsure]), read(other[unsure]), likeness.warp[unsure])
-        found[unsure] = close.reaches(BY_PIXELS)
-    return found
+        fine = compare_jpegs(read(one[unsure]), read(other[unsure]), coarse.warp[unsure])
+        is_copy[unsure] = fine.reaches(BY_PIXELS)
+    return is_copy
+
+
+def compare_sketches(one: Sketches, other: Sketches) -> Similarity:
+    """Align each pair of sketches by their outlines, and measure how alike they then are."""
+    fixed = sketch.unpack_spectra(one)
+    moving = sketch.unpack_spectra(other)
+    outline_filter = _COARSE_OVERLAY.band_pass(peak=8, power=1)
+    warp = _COARSE_OVERLAY.fit(fixed * outline_filter, moving * outline_filter, steps=3)
+    return Similarity(_COARSE_OVERLAY, fixed, moving, warp, edge_filter=_COARSE_OVERLAY.band_pass(peak=11, power=2))
+
+
+def compare_jpegs(one: Sequence[bytes], other: Sequence[bytes], warp: Floats) -> Similarity:
+    """Do as `compare_sketches` does in finer detail, starting from the `warp` that the sketches gave."""
+    fixed = _fine_spectra(one)
+    moving = _fine_spectra(other)
+    outline_filter = _FINE_OVERLAY.band_pass(peak=10, power=1)
+    warp = _FINE_OVERLAY.fit(fixed * outline_filter, moving * outline_filter, steps=3, warp=warp)
+    return Similarity(_FINE_OVERLAY, fixed, moving, warp, edge_filter=_FINE_OVERLAY.band_pass(peak=16, power=2))
+
+
+def _fine_spectra(jpegs: Sequence[bytes]) -> Floats:
+    greys = (decode_grey(jpeg, sketch.PADDED_SIDE) for jpeg in jpegs)
+    images = [shrink(grey[sketch.photo_in(grey)], FINE_SIDE, FINE_SIDE) for grey in greys]
+    return sketch.spectra_of_images(np.array(images), FINE_FREQUENCIES)

@@ -1,121 +1,115 @@
-"""Each sketch's nearest neighbour, in a time that grows only with their number.
+"""Each sketch's approximate nearest neighbour, in a time that grows only with their number.
 
-The sketches are sorted by a coarse code and cut into blocks, within which all pairs are compared. Copies usually share
-a block under one of several codes.
+This is locality-sensitive hashing. The sketches' descriptors are sorted by a coarse code and cut into blocks, within
+which all pairs are compared. Copies usually share a block under one of several codes.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shards.copies import sketch
+from shards.copies.descriptors import DIMENSIONS, NORM, Projection
 from shards.copies.sketch import Floats, Sketches
 from shards.groups import Ints
 
-DIMENSIONS, CODE_BITS = 48, 20
+T = TypeVar("T")
+
+CODE_BITS = 20
 BLOCK = 256  # rows
 BLOCKS_AT_ONCE = 4  # Their products fit in a core's cache.
-ROWS_AT_ONCE = 16 * BLOCK * BLOCKS_AT_ONCE
-MANY_CODES, FEW_CODES, FEW_FROM = 12, 6, 500_000  # rows
-LEARNED_FROM = 2_048  # rows
-SHIFT, ZOOM, STRETCH = 0.018, 0.06, 0.03  # The deviations of the recrops that descriptors should withstand.
-NOISE = 0.02  # The variance that saving a photo again adds to a term.
+ROWS_PER_CHUNK = 16 * BLOCK * BLOCKS_AT_ONCE  # A thread takes one chunk at a time.
+CODES = 12
+CODES_FOR_LARGE_SET = 6
+LARGE_SET = 500_000  # rows
 
 
 class Neighbours(NamedTuple):
-    """For each row that was searched, the place of its nearest among those rows."""
+    """For each row that was searched, the position of its nearest among those rows, and how near that is."""
 
-    places: NDArray[np.int32]
-    closeness: Floats  # Up to 1, and -inf where there is no neighbour.
+    positions: NDArray[np.int32]
+    similarity: Floats  # A cosine, or -inf where there is no neighbour.
 
 
 def nearest(sketches: Sketches, rows: Ints, pool: Executor, sides: NDArray[np.bool_] | None = None) -> Neighbours:
-    """Among some `rows` of the sketches. With `sides`, a row's neighbour is on the other side."""
+    """Find neighbours among some `rows` of the sketches. With `sides`, a row's neighbour is on the other side."""
     search = _Search(sketches, rows, pool, sides)
-    codes = 1 if len(rows) <= BLOCK else MANY_CODES if len(rows) < FEW_FROM else FEW_CODES
-    for seed in range(codes):
+    for seed in range(_code_count(len(rows))):
         search.compare_by_code(seed)
-    return search.found
+    return search.neighbours
+
+
+def _code_count(row_count: int) -> int:
+    if row_count <= BLOCK:  # One block holds every pair.
+        return 1
+    return CODES if row_count < LARGE_SET else CODES_FOR_LARGE_SET
 
 
 class _Search:
+    """The rows' descriptors, and the nearest neighbours that have been found so far."""
+
     def __init__(self, sketches: Sketches, rows: Ints, pool: Executor, sides: NDArray[np.bool_] | None) -> None:
-        self._pool, self._sides = pool, sides
-        self._pieces = [slice(start, start + ROWS_AT_ONCE) for start in range(0, len(rows), ROWS_AT_ONCE)]
+        self._pool = pool
+        self._sides = sides
+        self._chunks = [slice(start, start + ROWS_PER_CHUNK) for start in range(0, len(rows), ROWS_PER_CHUNK)]
         self._descriptors = np.empty((len(rows), DIMENSIONS), np.int8)
-        centre, directions = _steady_directions(sketches[rows[:: -(-len(rows) // LEARNED_FROM)]])
+        projection = Projection(sketches, rows)
 
-        def describe(piece: slice) -> None:
-            values = (sketch.terms_of(sketches[rows[piece]]) - centre) @ directions
-            self._descriptors[piece] = np.rint(127 * values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-9))
+        def describe(chunk: slice) -> None:
+            self._descriptors[chunk] = projection.describe(sketches[rows[chunk]])
 
-        list(pool.map(describe, self._pieces))
-        self.found = Neighbours(np.zeros(len(rows), np.int32), np.full(len(rows), -np.inf, np.float32))
+        self._for_each_chunk(describe)
+        self.neighbours = Neighbours(np.zeros(len(rows), np.int32), np.full(len(rows), -np.inf, np.float32))
 
     def compare_by_code(self, seed: int) -> None:
-        axes = np.linalg.qr(np.random.default_rng(seed).normal(size=(CODE_BITS, CODE_BITS)))[0].astype(np.float32)
+        """Sort the rows by the code that `seed` picks, and compare those that then share a block."""
+        self._for_each_chunk(partial(self._compare_chunk, self._order_by_code(seed)))
+
+    def _for_each_chunk(self, work: Callable[[slice], T]) -> list[T]:
+        return list(self._pool.map(work, self._chunks))
+
+    def _order_by_code(self, seed: int) -> NDArray[np.int32]:
+        """A code's bits are the signs of a descriptor's first dimensions, after a random rotation."""
+        rotation, _ = np.linalg.qr(np.random.default_rng(seed).normal(size=(CODE_BITS, CODE_BITS)))
+        axes = rotation.astype(np.float32)
         bit_values = 2 ** np.arange(CODE_BITS, dtype=np.float32)
 
-        def codes_with_places(piece: slice) -> NDArray[np.int64]:
-            signs = self._descriptors[piece, :CODE_BITS].astype(np.float32) @ axes > 0
+        def sort_keys(chunk: slice) -> NDArray[np.int64]:
+            """Put each row's code in the high 32 bits of a number, and its position in the low ones."""
+            signs = self._descriptors[chunk, :CODE_BITS].astype(np.float32) @ axes > 0
             codes: NDArray[np.int64] = (signs.astype(np.float32) @ bit_values).astype(np.int64)
-            return codes << 32 | np.arange(piece.start, piece.start + len(codes))
+            positions = np.arange(chunk.start, chunk.start + len(codes))
+            return (codes << 32) | positions
 
-        order = np.sort(np.concatenate(list(self._pool.map(codes_with_places, self._pieces)))).astype(np.int32)
-        list(self._pool.map(partial(self._compare, order), self._pieces))
+        sorted_keys = np.sort(np.concatenate(self._for_each_chunk(sort_keys)))
+        return sorted_keys.astype(np.int32)  # This keeps only the low bits.
 
-    def _compare(self, order: NDArray[np.int32], piece: slice) -> None:
-        """Pieces share no row, so threads need no lock."""
-        places = order[piece]
-        whole = len(places) - len(places) % BLOCK
-        for start in range(0, whole, BLOCK * BLOCKS_AT_ONCE):
-            self._compare_blocks(places[start : min(whole, start + BLOCK * BLOCKS_AT_ONCE)].reshape(-1, BLOCK))
-        if whole < len(places):
-            self._compare_blocks(places[None, -BLOCK:])
+    def _compare_chunk(self, order: NDArray[np.int32], chunk: slice) -> None:
+        """Chunks share no row, so threads need no lock."""
+        positions = order[chunk]
+        in_full_blocks = len(positions) - len(positions) % BLOCK
+        step = BLOCK * BLOCKS_AT_ONCE
+        for start in range(0, in_full_blocks, step):
+            stop = min(in_full_blocks, start + step)
+            self._compare_blocks(positions[start:stop].reshape(-1, BLOCK))
+        if in_full_blocks < len(positions):  # The rest makes one more block, which overlaps the one before.
+            self._compare_blocks(positions[None, -BLOCK:])
 
     def _compare_blocks(self, blocks: NDArray[np.int32]) -> None:
+        """Compare all pairs within each block of positions, and keep any neighbour that is nearer than the last."""
         vectors = np.take(self._descriptors, blocks, axis=0).astype(np.float32)
         products = vectors @ np.ascontiguousarray(vectors.swapaxes(1, 2))  # Of whole numbers, so exact on any machine.
-        own = np.arange(blocks.shape[1])
-        products[:, own, own] = -np.inf
+        diagonal = np.arange(blocks.shape[1])
+        products[:, diagonal, diagonal] = -np.inf
         if self._sides is not None:
             sides = self._sides[blocks]
             np.putmask(products, sides[:, :, None] == sides[:, None, :], -np.inf)
         best = products.argmax(axis=2)
-        closeness = np.take_along_axis(products, best[:, :, None], axis=2)[:, :, 0] / 127**2
-        is_closer = closeness > self.found.closeness[blocks]
-        self.found.closeness[blocks[is_closer]] = closeness[is_closer]
-        self.found.places[blocks[is_closer]] = np.take_along_axis(blocks, best, axis=1)[is_closer]
-
-
-def _steady_directions(sample: Sketches) -> tuple[Floats, Floats]:
-    """The terms' mean, and the directions in which these photos differ most for how little a recrop moves them.
-
-    This is linear discriminant analysis, with each photo a class. The best direction comes first.
-    """
-    terms, spectra = sketch.terms_of(sample), sketch.spectra_of(sample)
-    random, identity = np.random.default_rng(0), np.eye(terms.shape[1])
-    zoom = random.normal(0, ZOOM, (len(sample), 1))
-    down, across = (_recropping(zoom, random) for _ in range(2))
-    moved = sketch.terms_in(down @ spectra @ across.swapaxes(1, 2)) - terms
-    within = moved.T @ moved / len(sample) + NOISE * identity
-    centre = terms.mean(axis=0)
-    between = (terms - centre).T @ (terms - centre) / len(sample)
-    whitening = np.linalg.inv(np.linalg.cholesky(within))
-    ratios, axes = np.linalg.eigh(whitening @ between @ whitening.T + 0.05 * identity)
-    best = np.argsort(-ratios)[:DIMENSIONS]
-    directions = whitening.T @ axes[:, best] / ratios[best] ** 0.25  # So that the first few do not decide alone.
-    return centre, directions.astype(np.float32)
-
-
-def _recropping(zoom: NDArray[np.float64], random: np.random.Generator) -> Floats:
-    """For each zoom, the matrix that recrops the cosine terms along one axis."""
-    centres = sketch.pixel_centres(sketch.SIDE)
-    scale = 1 + zoom + random.normal(0, STRETCH, zoom.shape)
-    positions = 0.5 + random.normal(0, SHIFT, zoom.shape) + scale * (centres - 0.5)
-    plain = sketch.cosines(centres, sketch.FREQUENCIES)
-    matrices: Floats = plain.T @ sketch.cosines(positions, sketch.FREQUENCIES) / (sketch.SIDE / 2)
-    return matrices
+        similarity = np.take_along_axis(products, best[:, :, None], axis=2)[:, :, 0] / NORM**2
+        is_nearer = similarity > self.neighbours.similarity[blocks]
+        improved = blocks[is_nearer]
+        self.neighbours.similarity[improved] = similarity[is_nearer]
+        self.neighbours.positions[improved] = np.take_along_axis(blocks, best, axis=1)[is_nearer]
