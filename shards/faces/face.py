@@ -13,7 +13,7 @@ from shards.faces.photo import Photo, Pixels, Rejected
 from shards.settings import BuildSettings
 from shards.sources import vanished
 
-_detector = lru_cache(2)(load_detector)
+_cached_detector = lru_cache(2)(load_detector)
 
 
 class FaceCrop(NamedTuple):
@@ -25,12 +25,13 @@ class FaceCrop(NamedTuple):
     pixels: Pixels  # In RGB; or small and grey, if the source file is itself the JPEG.
 
     def thumbnail(self) -> Pixels:
+        """Return the thumbnail from which the crop's sketch is made."""
         is_grey = self.pixels.ndim == 2
         return sketch.thumbnail_of_jpeg(self.jpeg, self.pixels) if is_grey else sketch.thumbnail(self.pixels)
 
 
 def read_bytes(content: str | bytes) -> bytes:
-    """`content` is the path of a file that has been listed, or the file's bytes."""
+    """Return the bytes of a listed file, given its path or those bytes. A file that we may not read is rejected."""
     if isinstance(content, bytes):
         return content
     try:
@@ -43,32 +44,38 @@ def read_bytes(content: str | bytes) -> bytes:
 
 
 def face_of(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None = None) -> FaceCrop:
+    """Find the photo's face and crop it, or raise `Rejected`. `box` is the dataset's own, for `--detector boxes`."""
     if settings.detector == "none":
         return whole(photo, settings)
     face = _find_face(photo, settings, box)
     crop.check_box(face, photo)
-    tilt = _detector(settings.detector, settings.threshold).tilt(photo, face) if settings.align else 0.0
-    pixels = crop.cut(photo, crop.square(face, settings.margin), settings.max_size, tilt)
+    tilt = _cached_detector(settings.detector, settings.threshold).tilt(photo, face) if settings.align else 0.0
+    region = crop.square(face, settings.margin)
+    pixels = crop.cut(photo, region, settings.max_size, tilt)
     return encoded(face, pixels, settings)
 
 
 def whole(photo: Photo, settings: BuildSettings) -> FaceCrop:
-    if photo.width == photo.height <= settings.max_size:
+    """Take the whole photo as the crop, padded to a square. A small, square, plain JPEG is not encoded again."""
+    if photo.width == photo.height and photo.width <= settings.max_size:
         grey = photo.checked_grey(sketch.LEAST_SIDE)
         if grey is not None:
-            return FaceCrop(None, photo.width, photo.data, grey)
-    region = crop.square(Box(0, 0, photo.width, photo.height), 0)
+            return FaceCrop(box=None, side=photo.width, jpeg=photo.data, pixels=grey)
+    region = crop.square_around(photo)
     return encoded(None, crop.cut(photo, region, settings.max_size), settings)
 
 
 def encoded(face: Box | None, pixels: Pixels, settings: BuildSettings) -> FaceCrop:
-    return FaceCrop(face, len(pixels), simplejpeg.encode_jpeg(pixels, settings.quality, "RGB", "420"), pixels)
+    """Encode the pixels of a crop as the JPEG that a shard holds."""
+    jpeg = simplejpeg.encode_jpeg(pixels, settings.quality, colorspace="RGB", colorsubsampling="420")
+    return FaceCrop(box=face, side=len(pixels), jpeg=jpeg, pixels=pixels)
 
 
 def faces_in(photo: Photo, settings: BuildSettings) -> list[Face]:
+    """Return all the faces that the settings' detector finds in the photo."""
     # Decode once, at a size that will usually do for the crop too.
     photo.pixels(settings.max_size / max(photo.width, photo.height))
-    faces: list[Face] = _detector(settings.detector, settings.threshold)(photo)
+    faces: list[Face] = _cached_detector(settings.detector, settings.threshold)(photo)
     return faces
 
 
@@ -77,6 +84,7 @@ def _find_face(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, 
         if not box:
             raise Rejected("no box")
         return Box(*box)
-    if not (faces := faces_in(photo, settings)):
+    faces = faces_in(photo, settings)
+    if not faces:
         raise Rejected("no face")
     return choose(faces, settings.face, photo).box

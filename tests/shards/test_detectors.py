@@ -48,11 +48,11 @@ def test_a_face_is_found_in_every_vggface2_photo_and_no_name_is_kept(faces, shar
 
 def test_our_decoding_of_yunet_matches_opencvs(shared):
     ours = load_detector("yunet", 0.5)
-    theirs = cv2.FaceDetectorYN.create(str(yunet.WEIGHTS.path()), "", (160, 160), 0.5, yunet.OVERLAP)
+    theirs = cv2.FaceDetectorYN.create(str(yunet.WEIGHTS.path()), "", (160, 160), 0.5, yunet.MAX_OVERLAP)
     for path in sorted(shared.glob("vggface2/test/*/*.jpg"))[:10]:
         photo = photo_of(Image.open(path).resize((160, 160)))
         expected = theirs.detect(np.ascontiguousarray(photo.pixels()[0][..., ::-1]))[1][0]
-        face = ours.look(photo.pixels()[0], 1.0)[0]
+        face = ours.detect(photo.pixels()[0], 1.0)[0]
         assert face.box == pytest.approx(expected[:4], abs=0.6) and face.score == pytest.approx(expected[-1], abs=1e-3)
 
 

@@ -9,13 +9,15 @@ from shards.faces.photo import Photo
 
 
 class Face(NamedTuple):
+    """A face that a detector has found, with its confidence from 0 to 1."""
+
     box: Box
     score: float
     tilt: float = 0.0  # Degrees, clockwise, of the line through the eyes.
 
 
 def load_detector(name: str, threshold: float) -> Any:
-    """Something that, called with a photo, returns its faces."""
+    """Return the detector `yunet` or `res10`. Called with a photo, it returns the faces that reach `threshold`."""
     if name == "res10":
         from shards.faces.detectors.res10 import Res10
 
@@ -26,10 +28,14 @@ def load_detector(name: str, threshold: float) -> Any:
 
 
 def prominence(face: Face, width: int, height: int) -> float:
-    """Highest for a photo's subject: a large, sure face near the middle."""
+    """Return a score that is highest for a photo's subject: a large, sure face near the middle."""
     x, y, w, h = face.box
-    return face.score * max(w, h) - math.hypot(x + (w - width) / 2, y + (h - height) / 2)
+    distance_from_middle = math.hypot(x + (w - width) / 2, y + (h - height) / 2)
+    return face.score * max(w, h) - distance_from_middle
 
 
 def choose(faces: Sequence[Face], rule: str, photo: Photo) -> Face:
-    return max(faces, key=lambda face: prominence(face, photo.width, photo.height) if rule == "central" else face.score)
+    """Pick one face: the most prominent if `rule` is `central`, and otherwise the one with the highest confidence."""
+    if rule == "central":
+        return max(faces, key=lambda face: prominence(face, photo.width, photo.height))
+    return max(faces, key=lambda face: face.score)

@@ -22,10 +22,13 @@ GRAPH = Download(
     "ca0eb6b3a0e0b124282d093a3d8a9d453967f37af3c1a933978ac55605a8f2cb",
     earlier_editions=("2e2c720657684a43c7c99f321cd872138aa3e68cb036f6103c1d8a4f732608e0",),
 )
-SIZE, MEAN_BGR = 300, (104, 177, 123)
+SIZE = 300  # The side of the network's input.
+MEAN_BGR = (104, 177, 123)
 
 
 class Res10:
+    """Call it with a photo to get the faces whose confidence reaches `threshold`."""
+
     def __init__(self, threshold: float) -> None:
         if not cv2.__version__.startswith("4."):
             raise InputError(
@@ -33,16 +36,23 @@ class Res10:
                 "Install facetrain's `res10` extra (or 'opencv-python-headless<5'), or use --detector yunet."
             )
         self._net = cv2.dnn.readNetFromTensorflow(str(WEIGHTS.path()), str(GRAPH.path()))
-        self._threshold, self._turn = threshold, threading.Lock()
+        self._threshold = threshold
+        self._net_lock = threading.Lock()
 
     def __call__(self, photo: Photo) -> list[Face]:
-        pixels = cv2.cvtColor(photo.pixels(SIZE / min(photo.width, photo.height))[0], cv2.COLOR_RGB2BGR)
-        with self._turn:  # The network holds its input and output, so threads must take turns.
-            self._net.setInput(cv2.dnn.blobFromImage(pixels, 1.0, (SIZE, SIZE), MEAN_BGR))
-            found = self._net.forward()[0, 0, :, 2:].copy()
+        rgb, _ = photo.pixels(SIZE / min(photo.width, photo.height))
+        bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+        with self._net_lock:  # The network holds its input and output, so threads must take turns.
+            self._net.setInput(cv2.dnn.blobFromImage(bgr, 1.0, (SIZE, SIZE), MEAN_BGR))
+            detections = self._net.forward()[0, 0, :, 2:].copy()
+        confident = detections[detections[:, 0] >= self._threshold]
         faces = []
-        for score, left, top, right, bottom in found[found[:, 0] >= self._threshold].tolist():
-            if 0 < left + right < 2 and 0 < top + bottom < 2:  # It also reports boxes that lie off the image.
-                x, y = round(left * photo.width), round(top * photo.height)
-                faces.append(Face(Box(x, y, round(right * photo.width) - x, round(bottom * photo.height) - y), score))
+        for score, left, top, right, bottom in confident.tolist():  # The edges are shares of the photo's sides.
+            centre_x = (left + right) / 2
+            centre_y = (top + bottom) / 2
+            if 0 < centre_x < 1 and 0 < centre_y < 1:  # It also reports boxes that lie off the image.
+                x = round(left * photo.width)
+                y = round(top * photo.height)
+                box = Box(x, y, round(right * photo.width) - x, round(bottom * photo.height) - y)
+                faces.append(Face(box, score))
         return faces

@@ -19,74 +19,115 @@ WEIGHTS = Download(
     "models/face_detection_yunet/face_detection_yunet_2026may.onnx",
     "ebafce4e3c118d6554634be5c27ab333b4c047a9a8c3faf1d7cf93101c22f0f0",
 )
-SIZES = (128, 384, 1152, 3456)  # The photo's longer side at each look; most photos need only the first.
-CLEAR_SCORE, CLEAR_PIXELS = 0.75, 24  # A face this sure and this large in a look ends the search.
-CLOSE_SIZE = 384
-STRIDES = (8, 16, 32)
-OVERLAP = 0.3
+SIZES = (128, 384, 1152, 3456)  # The photo's longer side in each pass; most photos need only the first.
+MAX_ENLARGED_SIZE = 384  # A smaller photo is enlarged for the passes up to this size, but not for later ones.
+# A face this sure, and this large in the pixels of a pass, ends the search.
+CLEAR_SCORE = 0.75
+CLEAR_PIXELS = 24
+CLOSE_UP_SIZE = 384
+CLOSE_UP_MARGIN = 0.25
+STRIDES = (8, 16, 32)  # The network has an output of each kind for each of these.
+OUTPUT_KINDS = ("cls", "obj", "bbox", "kps")
+MAX_OVERLAP = 0.3  # Of two boxes with a higher intersection over union, only the surer is kept.
 
 
 class YuNet:
+    """Call it with a photo to get the faces whose confidence reaches `threshold`."""
+
     def __init__(self, threshold: float) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(WEIGHTS.path(), options, providers=["CPUExecutionProvider"])
-        self._outputs = [f"{kind}_{stride}" for kind in ("cls", "obj", "bbox", "kps") for stride in STRIDES]
+        self._output_names = [f"{kind}_{stride}" for kind in OUTPUT_KINDS for stride in STRIDES]
         self._threshold = threshold
 
     def __call__(self, photo: Photo) -> list[Face]:
         """Look at a small copy first, and at larger ones only while no face is clear."""
-        longer = max(photo.width, photo.height)
+        longer_side = max(photo.width, photo.height)
         best: list[Face] = []
         for size in SIZES:
-            scale = size / longer if size in SIZES[:2] else min(size / longer, 1.0)
-            width, height = max(1, round(photo.width * scale)), max(1, round(photo.height * scale))
-            faces = self.look(shrink(photo.pixels(scale)[0], width, height), scale)
-            if any(face.score >= CLEAR_SCORE and max(face.box[2:]) * scale >= CLEAR_PIXELS for face in faces):
+            scale = size / longer_side
+            if size > MAX_ENLARGED_SIZE:
+                scale = min(scale, 1.0)
+            faces = self.detect(_resized(photo, scale), scale)
+            if any(_is_clear(face, scale) for face in faces):
                 return faces
             if faces and (not best or faces[0].score >= min(best[0].score, CLEAR_SCORE)):
                 best = faces
-            if size >= max(longer, SIZES[1]):
+            if size >= max(longer_side, MAX_ENLARGED_SIZE):
                 break
         return best
 
     def tilt(self, photo: Photo, box: Box) -> float:
-        """From a close look at one face. On a small copy, YuNet's landmarks show only a sixth of the true tilt."""
-        close = shrink(cut(photo, square(box, 0.25), CLOSE_SIZE), CLOSE_SIZE, CLOSE_SIZE)
-        faces = [face for face in self.look(close, 1.0) if face.box.h > CLOSE_SIZE / 3]
-        return max(faces, key=lambda face: prominence(face, CLOSE_SIZE, CLOSE_SIZE)).tilt if faces else 0.0
+        """Return the tilt of the face in `box`, from a close-up of it.
 
-    def look(self, pixels: Pixels, scale: float) -> list[Face]:
-        """The faces in `pixels`, which show the photo at `scale`, surest first."""
-        height, width = pixels.shape[:2]
-        blob = np.zeros((1, 3, height + -height % 32, width + -width % 32), np.float32)
-        blob[0, :, :height, :width] = cv2.split(pixels)[::-1]
-        outputs = self._session.run(self._outputs, {"input": blob})
+        On a small copy of the photo, YuNet's landmarks show only a sixth of the true tilt.
+        """
+        close_up = cut(photo, square(box, CLOSE_UP_MARGIN), CLOSE_UP_SIZE)
+        close_up = shrink(close_up, CLOSE_UP_SIZE, CLOSE_UP_SIZE)  # This also enlarges a small face.
+        large_faces = [face for face in self.detect(close_up, 1.0) if face.box.h > CLOSE_UP_SIZE / 3]
+        if not large_faces:
+            return 0.0
+        return max(large_faces, key=lambda face: prominence(face, CLOSE_UP_SIZE, CLOSE_UP_SIZE)).tilt
 
-        def joined(kind: int) -> NDArray[np.float32]:
-            return np.concatenate(outputs[3 * kind : 3 * kind + 3], axis=1)[0]
+    def detect(self, pixels: Pixels, scale: float) -> list[Face]:
+        """Run the network once on `pixels`, which show the photo at `scale`, and return the faces, surest first."""
+        blob = _input_blob(pixels)
+        outputs = self._session.run(self._output_names, {"input": blob})
 
-        scores = np.sqrt(joined(0) * joined(1))[:, 0]
-        hits = np.flatnonzero(scores >= self._threshold)
+        def output(kind: str) -> NDArray[np.float32]:
+            """Join one kind of output over all strides, into a row for each anchor."""
+            start = OUTPUT_KINDS.index(kind) * len(STRIDES)
+            return np.concatenate(outputs[start : start + len(STRIDES)], axis=1)[0]
+
+        all_scores = np.sqrt(output("cls") * output("obj"))[:, 0]
+        hits = np.flatnonzero(all_scores >= self._threshold)
         if not len(hits):
             return []
-        scores, boxes, anchors = scores[hits], joined(2)[hits], _anchors(*blob.shape[2:])[hits]
-        strides = anchors[:, 2:] / scale
-        sides = np.exp(boxes[:, 2:]) * strides
-        boxes = np.concatenate([(anchors[:, :2] + boxes[:, :2]) * strides - sides / 2, sides], axis=1)
-        points = joined(3)
+        scores = all_scores[hits]
+        boxes = _decode_boxes(output("bbox")[hits], _anchors(*blob.shape[2:])[hits], scale)
+        landmarks = output("kps")[hits]
         faces = []
-        for hit in cv2.dnn.NMSBoxes(boxes.tolist(), scores.tolist(), 0.0, OVERLAP):
-            x0, y0, x1, y1 = points[hits[hit], :4].tolist()
-            box = Box(*map(round, boxes[hit].tolist()))
-            faces.append(Face(box, float(scores[hit]), math.degrees(math.atan2(y1 - y0, x1 - x0))))
+        for index in cv2.dnn.NMSBoxes(boxes.tolist(), scores.tolist(), 0.0, MAX_OVERLAP):
+            box = Box(*map(round, boxes[index].tolist()))
+            x0, y0, x1, y1 = landmarks[index, :4].tolist()  # The two eyes.
+            faces.append(Face(box, float(scores[index]), tilt=math.degrees(math.atan2(y1 - y0, x1 - x0))))
         return faces
+
+
+def _resized(photo: Photo, scale: float) -> Pixels:
+    pixels, _ = photo.pixels(scale)
+    return shrink(pixels, max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
+
+
+def _is_clear(face: Face, scale: float) -> bool:
+    return face.score >= CLEAR_SCORE and max(face.box.w, face.box.h) * scale >= CLEAR_PIXELS
+
+
+def _input_blob(pixels: Pixels) -> NDArray[np.float32]:
+    """Return the image as planes of blue, green and red, padded to a multiple of the largest stride."""
+    height, width = pixels.shape[:2]
+    multiple = STRIDES[-1]
+    padded_height = math.ceil(height / multiple) * multiple
+    padded_width = math.ceil(width / multiple) * multiple
+    blob = np.zeros((1, 3, padded_height, padded_width), np.float32)
+    red, green, blue = cv2.split(pixels)
+    blob[0, :, :height, :width] = blue, green, red
+    return blob
+
+
+def _decode_boxes(raw: NDArray[np.float32], anchors: NDArray[np.float32], scale: float) -> NDArray[np.float32]:
+    """Return x, y, width and height in the photo's pixels, from offsets and logarithms of sizes in strides."""
+    strides = anchors[:, 2:] / scale
+    centres = (anchors[:, :2] + raw[:, :2]) * strides
+    sizes = np.exp(raw[:, 2:]) * strides
+    return np.concatenate([centres - sizes / 2, sizes], axis=1)
 
 
 @lru_cache(32)
 def _anchors(height: int, width: int) -> NDArray[np.float32]:
-    """Column, row and stride of each of the network's outputs."""
+    """Return the column, row and stride of each of the network's outputs."""
     grids = []
     for stride in STRIDES:
         rows, columns = np.divmod(np.arange((height // stride) * (width // stride)), width // stride)
