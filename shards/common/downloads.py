@@ -9,10 +9,11 @@ from shards.errors import InputError
 
 
 class NotFetched(InputError):
-    pass
+    """A weight file is not on this machine, and could not be downloaded or was not to be."""
 
 
 def local_copy(name: str) -> Path | None:
+    """Return the file of that name in the folder that FACETRAIN_WEIGHTS names, or None if there is none."""
     folder = os.environ.get("FACETRAIN_WEIGHTS")
     if not folder:
         return None
@@ -23,6 +24,7 @@ def local_copy(name: str) -> Path | None:
 
 
 def unreachable(model: str, name: str, url: str, error: Exception) -> NotFetched:
+    """Return the error for a failed download, which says how to do without a network."""
     return NotFetched(
         f"Could not download {url} ({type(error).__name__}). On a machine with a network, run `facetrain fetch "
         f"{model} --out DIR` or save it as DIR/{name}. Then set FACETRAIN_WEIGHTS to DIR."
@@ -36,30 +38,36 @@ class Download:
     model: str  # What `facetrain fetch` calls it.
     url: str
     sha256: str
-    earlier_editions: tuple[str, ...] = ()  # The sha256 of those that serve as well, if the user has one.
+    earlier_editions: tuple[str, ...] = ()  # The sha256 of older files that serve as well, if the user has one.
 
     @property
     def name(self) -> str:
         return self.url.rpartition("/")[2]
 
     def path(self, *, download: bool = True) -> Path:
-        name = self.name
-        if path := local_copy(name):
-            if (found := sha256(path)) not in (self.sha256, *self.earlier_editions):
-                raise InputError(
-                    f"{path} is not the published file: its sha256 is {found}, not {self.sha256}. "
-                    f"Fetch {self.url} again."
-                )
-            return path
+        """Return the path of a checked copy of the file. Without `download`, a missing one raises `NotFetched`."""
+        path = local_copy(self.name)
+        if path is None:
+            return self._from_cache(download)
+        actual = sha256(path)
+        if actual not in (self.sha256, *self.earlier_editions):
+            raise InputError(
+                f"{path} is not the published file: its sha256 is {actual}, not {self.sha256}. Fetch {self.url} again."
+            )
+        return path
+
+    def _from_cache(self, download: bool) -> Path:
         import pooch
 
-        if not download and not Path(pooch.os_cache("facetrain"), name).exists():
+        name = self.name
+        cache = pooch.os_cache("facetrain")
+        if not download and not Path(cache, name).exists():
             raise NotFetched(name)
         try:
-            return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", name, pooch.os_cache("facetrain")))
+            return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", name, cache))
         except OSError as error:
             raise unreachable(self.model, name, self.url, error) from None
-        except ValueError:  # How pooch says that the hash is another.
+        except ValueError:  # This is how pooch reports a wrong hash.
             raise InputError(
                 f"{self.url} was downloaded, but has the wrong hash: its sha256 should be {self.sha256}. It was "
                 f"discarded. A proxy may have answered in the publisher's place. Save the real file as DIR/{name}, "

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 
 def format_table(rows: Sequence[Sequence[object]]) -> str:
-    """A table for the terminal: the first column to the left, the others to the right."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
+    """Lay out a table for the terminal, with the first column aligned to the left and the others to the right."""
+    texts = [[_format_cell(cell) for cell in row] for row in rows]
+    widths = [max(len(text) for text in column) for column in zip(*texts, strict=True)]
+    lines = []
+    for first, *others in texts:
+        right_aligned = [text.rjust(width) for text, width in zip(others, widths[1:], strict=True)]
+        lines.append("  ".join([first.ljust(widths[0]), *right_aligned]))
+    return "\n".join(lines)
+
+
+def _format_cell(cell: object) -> str:
+    return f"{cell:,}" if isinstance(cell, int) else str(cell)

@@ -19,34 +19,41 @@ class Stalled(FacetrainError):
 
 
 class Patience:
-    """When a wait is spoken of, and when it is given up.
+    """Says when to tell the user about a wait, and when to give it up. FACETRAIN_PATIENCE sets the limit.
 
     Waits are counted in ticks, not read from a clock, so that the time for which a whole job is suspended is left out.
     """
 
     def __init__(self) -> None:
         given = os.environ.get(PATIENCE) or str(DEFAULT_PATIENCE)
-        if not given.replace(".", "", 1).isdecimal() or not float(given):
+        is_number = given.replace(".", "", 1).isdecimal()
+        if not is_number or float(given) == 0:
             raise InputError(f"{PATIENCE} is {given!r}, and must be a positive number of seconds.")
         self.seconds = float(given)
-        self.tick = min(1.0, self.seconds / 30)
+        self.tick = min(1.0, self.seconds / 30)  # seconds
         self.limit = round(self.seconds / self.tick)  # ticks
-        self._first_notice = min(30, self.limit // 6)
+        self._first_notice = min(30, self.limit // 6)  # ticks
 
     def is_notice_due(self, ticks: int) -> bool:
-        """By default after half a minute, and then every minute."""
+        """Tell whether to mention the wait now. By default that is after half a minute, and then every minute."""
         return ticks % (2 * self._first_notice) == self._first_notice
 
     def describe(self, ticks: int) -> str:
+        """Return a wait's length in seconds, for a message."""
         return f"{ticks * self.tick:.0f} s"
 
 
 def wait_for(future: Future[T], what: str, progress: Callable[[], object] = lambda: None) -> T:
-    """Wait for as long as `progress` keeps changing. `what` completes "Waiting for ..."."""
+    """Return the future's result, or raise `Stalled` once the value of `progress` has not changed for too long.
+
+    `what` completes "Waiting for ...".
+    """
     if future.done():
         return future.result()
     patience = Patience()
-    waited, idle, last_seen = 0, 0, None
+    waited = 0  # ticks
+    idle = 0  # ticks since the last progress
+    last_seen = None
     while not wait([future], patience.tick).done:
         seen = progress()
         waited += 1
