@@ -22,16 +22,35 @@ if TYPE_CHECKING:
     from shards.groups import Ints
 
 FORMAT_VERSION = 2
-MANIFEST, INDEX, REJECTED, DUPLICATES = "manifest.json", "index.parquet", "rejected.csv", "duplicates.csv"
-WORK = ".building"
+FIRST_VERSION_WITH_COPIES = 2
+MANIFEST = "manifest.json"
+INDEX = "index.parquet"
+REJECTED = "rejected.csv"
+DUPLICATES = "duplicates.csv"
+WORK = ".building"  # The folder of an unfinished build's files.
 MAX_CLASSES = 1_000  # of one label
-INDEX_COLUMNS = (
-    *("key", "source", "source_hash", "split", "identity", "shard", "offset", "size", "checksum", "box"),
-    *("crop_size", "record_checksum", "leak_group", "copy_group", "photo_sketch"),
+INDEX_COLUMNS = (  # The index also has a column for each label.
+    "key",
+    "source",
+    "source_hash",
+    "split",
+    "identity",
+    "shard",
+    "offset",
+    "size",
+    "checksum",
+    "box",
+    "crop_size",
+    "record_checksum",
+    "leak_group",
+    "copy_group",
+    "photo_sketch",
 )
 
 
 class LabelInfo(BaseModel):
+    """A label's classes, in the order of their numbers. It is `ordinal` if that order has a meaning, as ages have."""
+
     classes: list[str] = []
     ordinal: bool = False
 
@@ -49,7 +68,19 @@ class Measurement(BaseModel):
     @property
     def error(self) -> float:
         """The standard error of `face_ratio`, as a share of it."""
-        return float(1.25 * self.size_spread / self.faces**0.5)
+        median_penalty = 1.25  # The standard error of a median is this many times that of a mean.
+        return float(median_penalty * self.size_spread / self.faces**0.5)
+
+    def zoomed(self, zoom: float) -> "Measurement":
+        """Return what would be measured if the crops were enlarged `zoom` times about their middles."""
+        return self.model_copy(
+            update={
+                "face_ratio": self.face_ratio * zoom,
+                "centre": [0.5 + (coordinate - 0.5) * zoom for coordinate in self.centre],
+                "place_spread": self.place_spread * zoom,
+                "visible": [min(1.0, share * zoom) for share in self.visible],
+            }
+        )
 
 
 class Framing(BaseModel):
@@ -57,37 +88,31 @@ class Framing(BaseModel):
 
     face_ratio: float | None  # The longer side of the face's box over the image's side; None if nobody measured it.
     fill: Literal["black"] = "black"
-    aligned: bool = False
+    aligned: bool = False  # Whether the crops were turned to level the eyes.
     shows_faces: bool | None = None  # Whether YuNet finds one in most crops; None if it has not looked.
     measured: Measurement | None = None
 
     def reframed(self, face_ratio: float | None) -> "Framing":
-        """That of the crops' middles, in which the face spans `face_ratio`."""
+        """Return the framing that results from cutting out the crops' middles, so that the face spans `face_ratio`."""
         if not face_ratio or not self.face_ratio:
             return self
-        measured, growth = self.measured, face_ratio / self.face_ratio
-        if measured:
-            changes = {
-                "face_ratio": measured.face_ratio * growth,
-                "centre": [0.5 + (place - 0.5) * growth for place in measured.centre],
-                "place_spread": measured.place_spread * growth,
-                "visible": [min(1.0, share * growth) for share in measured.visible],
-            }
-            measured = measured.model_copy(update=changes)
+        measured = self.measured.zoomed(face_ratio / self.face_ratio) if self.measured else None
         return self.model_copy(update={"face_ratio": face_ratio, "measured": measured})
 
 
 class Shard(BaseModel):
-    path: str
+    """The manifest's entry for one tar file."""
+
+    path: str  # Relative to the shard set's folder.
     split: str
     main_class: str | None  # None where the class is unknown, or classes are mixed.
-    count: int
+    count: int  # samples
     size: int  # bytes
     sha256: str
 
 
 class Summary(BaseModel):
-    """Counted once by the builder, so that nobody has to read the index for it."""
+    """Counts that the builder makes once, so that nobody has to read the index for them. Comments give the keys."""
 
     counts: dict[str, dict[str, dict[str, int]]]  # label, split, class
     identities: dict[str, int]  # split
@@ -99,8 +124,10 @@ class Summary(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The content of manifest.json, which describes a shard set and holds the checksums of its other files."""
+
     format_version: int = FORMAT_VERSION
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # The `BuildSettings` that it was built with.
     inputs: dict[str, Any]  # The count of the build's inputs, and a digest of their names, sizes and labels.
     main_label: str
     labels: dict[str, LabelInfo]
@@ -110,6 +137,7 @@ class Manifest(BaseModel):
     shards: list[Shard]  # In the order of the index's rows.
 
     def write(self, folder: Path) -> None:
+        """Write the manifest atomically, which marks the set in `folder` as finished."""
         files.write_sealed(folder / MANIFEST, self.model_dump(), folder / WORK)
 
 
@@ -118,7 +146,8 @@ class ShardSet:
 
     def __init__(self, folder: str | Path, name: str | None = None) -> None:
         """`name` is what messages call it, if `folder` is only a copy of its manifest and index."""
-        self.folder, self.name = Path(folder), name or str(folder)
+        self.folder = Path(folder)
+        self.name = name or str(folder)
         path = self.folder / MANIFEST
         if not path.is_file():
             if (self.folder / WORK).is_dir():
@@ -130,27 +159,36 @@ class ShardSet:
         weakref.finalize(self, os.close, self.descriptor)
         content = files.read_sealed(path, FORMAT_VERSION)
         self.manifest = Manifest.model_validate(content)
-        self.knows_copies = self.manifest.format_version >= 2
-        identifying = [content[part] for part in ("shards", "labels", "framing")]
-        if self.knows_copies:  # They are in the index alone, and decide which rows are held out.
-            identifying.append(content["files"][INDEX])
-        self.fingerprint = files.digest(identifying)[:16]
+        # An older set grouped only identical files, and has no sketches.
+        self.knows_copies = self.manifest.format_version >= FIRST_VERSION_WITH_COPIES
+        self.fingerprint = self._fingerprint(content)
+
+    def _fingerprint(self, manifest: dict[str, Any]) -> str:
+        """Return a short hash that differs between any two sets on which a run would go differently."""
+        identifying = [manifest["shards"], manifest["labels"], manifest["framing"]]
+        if self.knows_copies:  # Copies are in the index alone, and decide which rows are held out.
+            identifying.append(manifest["files"][INDEX])
+        return files.digest(identifying)[:16]
 
     @cached_property
     def splits(self) -> dict[str, int]:
+        """The number of samples in each split."""
         sizes: dict[str, int] = {}
         for shard in self.manifest.shards:
             sizes[shard.split] = sizes.get(shard.split, 0) + shard.count
         return sizes
 
     def label(self, name: str | None) -> tuple[str, LabelInfo]:
+        """Return a label's stored name and its classes. With no `name`, return the main label's."""
         name = name or self.manifest.main_label
-        name = name if name in self.manifest.labels else name_key(name)  # As a spreadsheet's header spelled it.
+        if name not in self.manifest.labels:
+            name = name_key(name)  # It may be spelled as in a spreadsheet's header.
         if name not in self.manifest.labels:
             raise unknown_name(f"label in {self.name} called", name, self.manifest.labels)
         return name, self.manifest.labels[name]
 
     def check_file(self, name: str) -> None:
+        """Raise `InputError` unless one of `Manifest.files` is there and has its checksum."""
         self._open_checked(name).close()
 
     def _open_checked(self, name: str) -> BinaryIO:
@@ -175,23 +213,28 @@ class ShardSet:
         return file, pq.read_metadata(file)
 
     def index(self, columns: Sequence[str], shards: Sequence[int] | None = None) -> "pa.Table":
-        """Columns of the index: for all shards, or for those numbered. Labels come dictionary-encoded."""
+        """Read columns of the index, for all shards or for those numbered. Labels come dictionary-encoded."""
         import pyarrow.parquet as pq
 
         labels = [name for name in columns if name in self.manifest.labels]
         source, footer = self._index_file
         file = pq.ParquetFile(source, metadata=footer, read_dictionary=labels)
-        return file.read(columns) if shards is None else file.read_row_groups(shards, columns, use_threads=False)
+        if shards is None:
+            return file.read(columns)
+        return file.read_row_groups(shards, columns, use_threads=False)
 
 
 def identity_hash(identity: str) -> int:
+    """Hash an identity's name to 64 bits. The result is never 0, which stands for no identity."""
     return xxhash.xxh3_64_intdigest(identity.encode()) or 1
 
 
 def hex_numbers(texts: "pa.ChunkedArray", start: int = 0) -> "Ints":
-    """The 64-bit number that each text has at `start`, in hexadecimal."""
+    """Parse the 16 hexadecimal digits that each text has at `start` into a 64-bit number."""
     import numpy as np
     import pyarrow.compute as pc
 
     digits = pc.utf8_slice_codeunits(texts, start, start + 16).combine_chunks()
-    return np.frombuffer(binascii.unhexlify(digits.buffers()[2][: 16 * len(digits)]), ">u8").astype(np.uint64)
+    _, _, characters = digits.buffers()  # All the texts, end to end.
+    big_endian = binascii.unhexlify(characters[: 16 * len(digits)])
+    return np.frombuffer(big_endian, ">u8").astype(np.uint64)

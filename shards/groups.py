@@ -9,42 +9,51 @@ Ints = NDArray[np.integer[Any]]
 
 
 def repeated(values: Ints) -> NDArray[np.bool_]:
-    """Which values occur more than once."""
+    """Tell, for each value, whether it occurs more than once."""
     ordered = np.sort(values)
-    return among(values, ordered[1:][ordered[1:] == ordered[:-1]])
+    equals_previous = ordered[1:] == ordered[:-1]
+    return among(values, ordered[1:][equals_previous])
 
 
 def among(values: Ints, ordered: Ints) -> NDArray[np.bool_]:
-    """`np.isin` for a sorted second array, in a fraction of its memory."""
+    """Tell, for each value, whether the sorted array `ordered` has it. This takes far less memory than `np.isin`."""
     if not len(ordered):
         return np.zeros(len(values), bool)
-    found: NDArray[np.bool_] = ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
-    return found
+    is_among: NDArray[np.bool_] = ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
+    return is_among
 
 
 def equal_pairs(values: Ints, but: int | None = None) -> tuple[Ints, Ints]:
-    """Pairs of rows, enough to link all that have the same value, unless that is `but`."""
-    twins = np.flatnonzero(repeated(values) if but is None else repeated(values) & (values != but))
-    twins = twins[np.argsort(values[twins], kind="stable")]
-    is_same = values[twins[1:]] == values[twins[:-1]]
-    return twins[:-1][is_same], twins[1:][is_same]
+    """Return enough pairs of rows to link all that have the same value, unless that value is `but`."""
+    is_linked = repeated(values)
+    if but is not None:
+        is_linked &= values != but
+    rows = np.flatnonzero(is_linked)
+    rows = rows[np.argsort(values[rows], kind="stable")]
+    equals_next = values[rows[:-1]] == values[rows[1:]]
+    return rows[:-1][equals_next], rows[1:][equals_next]
 
 
 def joins(one: Ints, other: Ints) -> tuple[Ints, Ints]:
-    """For pairs of groups that are to be one: the sorted groups, and the lowest that each is joined to."""
+    """Given pairs of groups that are to be one, return those groups, sorted, and the lowest that each is joined to.
+
+    This is union-find, done on all the pairs at once.
+    """
     differ = one != other
-    names, ends = np.unique(np.concatenate([one[differ], other[differ]]), return_inverse=True)
-    first, second = np.split(ends, 2)
-    roots = np.arange(len(names))
+    groups, nodes = np.unique(np.concatenate([one[differ], other[differ]]), return_inverse=True)
+    first, second = np.split(nodes, 2)
+    roots = np.arange(len(groups))
     while (roots[first] != roots[second]).any():
-        np.minimum.at(roots, np.maximum(roots[first], roots[second]), np.minimum(roots[first], roots[second]))
-        while (roots != roots[roots]).any():
+        higher = np.maximum(roots[first], roots[second])
+        lower = np.minimum(roots[first], roots[second])
+        np.minimum.at(roots, higher, lower)
+        while (roots != roots[roots]).any():  # Point each node straight at its root.
             roots = roots[roots]
-    return names, names[roots]
+    return groups, groups[roots]
 
 
 def renamed(groups: Ints, old: Ints, new: Ints) -> Ints:
-    """`old` is sorted."""
+    """Return `groups` with each number in the sorted array `old` replaced by its counterpart in `new`."""
     if not len(old):
         return groups
     is_moved = among(groups, old)
@@ -54,5 +63,6 @@ def renamed(groups: Ints, old: Ints, new: Ints) -> Ints:
 
 
 def joined(groups: Ints, one: Ints, other: Ints) -> Ints:
-    """Each row's group, once the rows of each pair share theirs."""
-    return renamed(groups, *joins(groups[one], groups[other]))
+    """Return each row's group, once the groups of the rows `one[i]` and `other[i]` are merged for every i."""
+    old, new = joins(groups[one], groups[other])
+    return renamed(groups, old, new)
