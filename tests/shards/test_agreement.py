@@ -10,18 +10,20 @@ from tests.support import cli, csv_rows
 
 
 def test_vmers_annotators_agree_as_the_paper_says(shared):
-    said = cli("agreement", shared / "vmer")
-    assert "7,779 unanimous, 1,278 majority, 74 tied" in said and said.endswith("Mean kappa 0.74\n")
-    assert all(f"kappa {value}" in said for value in ("0.833", "0.722", "0.673"))
+    output = cli("agreement", shared / "vmer")
+    assert "7,779 unanimous, 1,278 majority, 74 tied" in output
+    assert output.endswith("Mean kappa 0.74\n")
+    assert all(f"kappa {value}" in output for value in ("0.833", "0.722", "0.673"))
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("abd")), min_size=1, max_size=40))
 def test_kappa_matches_scikit_learn(pairs):
     one, other = zip(*pairs, strict=True)
     found = kappa(dict(enumerate(one)), dict(enumerate(other)))["kappa"]
-    assert (
-        found is None if len({*one, *other}) == 1 else found == pytest.approx(cohen_kappa_score(one, other), abs=1e-9)
-    )
+    if len({*one, *other}) == 1:
+        assert found is None
+    else:
+        assert found == pytest.approx(cohen_kappa_score(one, other), abs=1e-9)
 
 
 def test_a_further_file_settles_ties_and_nothing_else(tmp_path):
@@ -29,8 +31,8 @@ def test_a_further_file_settles_ties_and_nothing_else(tmp_path):
     for name, text in tables.items():
         (tmp_path / f"{name}.csv").write_text(f"ID,Colour\n{text}\n")
     files = [tmp_path / f"{name}.csv" for name in "abc"]
-    said = cli("agreement", *files, "--tie-break", tmp_path / "judge.csv", "--out", tmp_path / "out.csv", "--json")
-    assert json.loads(said)["ties_broken"] == 1
+    output = cli("agreement", *files, "--tie-break", tmp_path / "judge.csv", "--out", tmp_path / "out.csv", "--json")
+    assert json.loads(output)["ties_broken"] == 1
     outcomes = [f"{row['label']}/{row['outcome']}" for row in csv_rows(tmp_path / "out.csv")]
     assert outcomes == ["x/unanimous", "x/majority", "z/tied", "/tied", "y/single"]
     assert "overwrite" in cli("agreement", *files, "--out", files[0], status=2)

@@ -6,13 +6,17 @@ import resource
 import shutil
 import signal
 import time
+from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shards.build.grouping import leak_groups
+from shards.common import locks
+from shards.format import WORK
 from shards.synthetic import write_dataset
 from tests.support import Program, build, cli, contents, csv_rows, index_of, picture
 
@@ -33,6 +37,26 @@ def building(photos, out, **options):
     """The real command, with its spool written out often enough for a short build to show resuming."""
     code = "import shards.build.spool_writer as s, dist_train.cli as c; s.FLUSH_ROWS = 200; c.run()"
     return Program(["python", "-c", code, "shards", "build", photos, "--out", out, *CSV], **options)
+
+
+def has_reached(out, pattern, count):
+    """Whether the work folder has `count` files like `pattern`, or the build is past that and finished."""
+    return len(list((out / WORK).glob(pattern))) >= count or (out / "manifest.json").exists()
+
+
+def survivors(processes, seconds=5):
+    """Those that have not ended within the time. An orphan may stay a zombie, which counts as ended."""
+
+    def is_alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + seconds
+    while any(is_alive(process) for process in processes) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return [process for process in processes if is_alive(process)]
 
 
 @pytest.mark.parametrize("workers", [1, 5])
@@ -68,37 +92,36 @@ def test_mismatched_parts_are_refused(drawn, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_build_killed_at_random_moments_ends_as_an_unbroken_one(larger, tmp_path, seed):
-    (photos, expected), out, chance = larger, tmp_path / "set", random.Random(seed)
+    photos, expected = larger
+    out = tmp_path / "set"
+    chance = random.Random(seed)
     spools = {}
     for pattern, count in [("*/*.arrow", 1), ("*/*.arrow", 6), ("*/done.json", 1), ("index-*", 1), ("index-*", 30)]:
         victim = building(photos, out)
-        victim.until(
-            lambda p=pattern, n=count: len(list(out.glob(f".building/{p}"))) >= n or (out / "manifest.json").exists()
-        )
+        victim.until(partial(has_reached, out, pattern, count))
         time.sleep(chance.uniform(0, 0.02))
         family = victim.family()
         victim.process.kill()  # The parent alone: its workers must follow by themselves.
         victim.process.wait()
-        for _ in range(500):
-            if not (alive := [member for member in family if member.is_running() and member.status() != "zombie"]):
-                break
-            time.sleep(0.01)
-        assert not alive
+        assert not survivors(family)
         if not (out / "manifest.json").exists():
             assert "unfinished" in cli("shards", "verify", out, status=2)
             now = {path: path.stat().st_mtime_ns for path in out.glob(".building/*/[0-9]*.arrow")}
             assert spools.items() <= now.items()  # Finished work is not done again.
             spools = now
     building(photos, out).finish()
-    assert spools and contents(out) == expected
+    assert spools
+    assert contents(out) == expected
 
 
 @pytest.mark.slow
 def test_a_crashed_worker_and_a_full_disk_give_a_message_and_a_resumable_folder(larger, tmp_path):
-    (photos, expected), out = larger, tmp_path / "set"
+    photos, expected = larger
+    out = tmp_path / "set"
     cramped = building(photos, out, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)))
-    said = cramped.finish(status=1)
-    assert "Make room" in said and "Traceback" not in said
+    output = cramped.finish(status=1)
+    assert "Make room" in output
+    assert "Traceback" not in output
     victim = building(photos, out).until(lambda: any(out.glob(".building/*/[0-9]*.arrow")))
     os.kill(victim.family()[-1].pid, signal.SIGKILL)
     assert "worker process died" in victim.finish(status=1, seconds=30)
@@ -132,10 +155,12 @@ def test_a_build_that_rejects_most_of_its_input_fails_and_names_the_cause(shared
     for number in range(4):
         picture(tmp_path / f"photos/noise/{number}.jpg", number)
     shutil.copy(shared / "vggface2/test/n000106/0003_01.jpg", picture(tmp_path / "photos/face/1.jpg"))
-    said = build(tmp_path / "photos", tmp_path / "set", "--format", "folder", status=2)
-    assert "4 of 5" in said and "--detector none" in said and not (tmp_path / "set/manifest.json").exists()
-    said = build(tmp_path / "photos", tmp_path / "set", "--format", "folder", "--max-rejected", 1)
-    assert "4 (100.0%)" in said
+    output = build(tmp_path / "photos", tmp_path / "set", "--format", "folder", status=2)
+    assert "4 of 5" in output
+    assert "--detector none" in output
+    assert not (tmp_path / "set/manifest.json").exists()
+    output = build(tmp_path / "photos", tmp_path / "set", "--format", "folder", "--max-rejected", 1)
+    assert "4 (100.0%)" in output
     assert csv_rows(tmp_path / "set/rejected.csv")[0] == {
         "source": "noise/0.jpg",
         "reason": "no face",
@@ -147,8 +172,9 @@ def test_a_build_that_rejects_most_of_its_input_fails_and_names_the_cause(shared
 def test_identical_files_conflicts_and_overlap_are_reported(tmp_path):
     for name, seed in {"train/a/1": 1, "train/b/2": 1, "train/a/3": 2, "test/a/4": 2, "train/b/5": 3}.items():
         picture(tmp_path / f"photos/{name}.jpg", seed)
-    said = build(tmp_path / "photos", tmp_path / "set", *FOLDER)
-    assert "4 in 2 groups, 1 of them with conflicting" in said and "0 identities and 1 photos" in said
+    output = build(tmp_path / "photos", tmp_path / "set", *FOLDER)
+    assert "4 in 2 groups, 1 of them with conflicting" in output
+    assert "0 identities and 1 photos" in output
     flags = {row["source"][-5]: row["conflict"] for row in csv_rows(tmp_path / "set/duplicates.csv")}
     assert flags == {"1": "yes", "2": "yes", "3": "no", "4": "no"}
     assert len({row["leak_group"] for row in index_of(tmp_path / "set")}) == 3
@@ -178,9 +204,19 @@ def test_leak_groups_are_the_connected_components(rows):
     assert ((groups[:, None] == groups) == linked).all()
 
 
-def test_a_merge_whose_lock_is_cleared_away_by_the_one_that_finished_succeeds(shard_set, monkeypatch):
-    def gone(path, *_, **__):
-        raise FileNotFoundError(2, "No such file or directory", str(path))
-
-    monkeypatch.setattr("shards.common.locks.claim", gone)
-    assert "360 faces" in cli("shards", "merge", shard_set)
+def test_a_merge_whose_lock_is_cleared_away_by_the_one_that_finished_succeeds(drawn, shard_set, tmp_path):
+    out = tmp_path / "set"
+    build(drawn, out, *CSV, "--part", "1/1")
+    with locks.claim(out / WORK / "lock", "the merge"):
+        late = Program(["facetrain", "shards", "merge", out, "--workers", 1], {"FACETRAIN_PATIENCE": "1"})
+        late.until(lambda: "Waiting for another process" in late.output)
+        waiter = late.family()[0]
+        waiter.suspend()  # So that it loses the race for the lock.
+        late.until(lambda: waiter.status() == psutil.STATUS_STOPPED)
+    try:
+        cli("shards", "merge", out)
+        assert not (out / WORK).exists()
+    finally:
+        waiter.resume()
+    assert "360 faces" in late.finish()
+    assert contents(out) == contents(shard_set)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from shards.build import listing
+from shards.sources import members
 from tests.support import build, contents, index_of, picture
 
 FOLDER = ["--format", "folder", "--detector", "none", "--workers", 1]
@@ -13,7 +13,8 @@ FOLDER = ["--format", "folder", "--detector", "none", "--workers", 1]
 @pytest.fixture
 def photos(tmp_path):
     for number in range(300):
-        picture(tmp_path / f"photos/{'ab'[number >= 200]}/{number}.jpg", number)
+        class_name = "a" if number < 200 else "b"
+        picture(tmp_path / f"photos/{class_name}/{number}.jpg", number)
     return tmp_path / "photos"
 
 
@@ -26,15 +27,15 @@ def replace_by_another_of_its_size(path):
 @pytest.mark.parametrize("after", [10, 220, 300])
 def test_a_source_that_vanishes_stops_the_build_and_the_same_command_carries_on(photos, tmp_path, monkeypatch, after):
     build(photos, tmp_path / "whole", *FOLDER)
-    check = listing.Listing._check_split
 
-    def move_away(self, *arguments):
-        if self.mark().count + 1 == after:
-            photos.rename(tmp_path / "away")
-        check(self, *arguments)
+    def members_of_vanishing_source(*arguments, **options):
+        for count, member in enumerate(members(*arguments, **options), 1):
+            if count == after:
+                photos.rename(tmp_path / "away")
+            yield member
 
     with monkeypatch.context() as patch:
-        patch.setattr(listing.Listing, "_check_split", move_away)
+        patch.setattr("shards.build.builder.members", members_of_vanishing_source)
         assert "can no longer be read" in build(photos, tmp_path / "set", *FOLDER, status=1)
     (tmp_path / "away").rename(photos)
     build(photos, tmp_path / "set", *FOLDER)
@@ -70,7 +71,7 @@ def test_a_file_replaced_by_another_of_its_size_is_noticed_and_a_touched_one_is_
     assert "a/7.jpg is not the file" in build(photos, tmp_path / "set", *FOLDER, *part, status=2)
 
 
-def test_so_is_a_damaged_file_that_has_been_mended(photos, tmp_path):
+def test_a_damaged_file_that_has_been_mended_is_noticed(photos, tmp_path):
     whole = (photos / "a/7.jpg").read_bytes()
     (photos / "a/7.jpg").write_bytes(bytes(len(whole)))
     build(photos, tmp_path / "set", *FOLDER)

@@ -36,27 +36,30 @@ def test_copies_of_real_photos_are_found_and_other_photos_are_not(shared, tmp_pa
         (tmp_path / f"photos/train/a/{number}.jpg").symlink_to(path)
     for number, change in enumerate(list(CHANGES.values()) * 20):
         save(change(Image.open(photos[number])), tmp_path / f"photos/test/a/{number}.jpg", 60)
-    said = build(tmp_path / "photos", tmp_path / "set", *FOLDER, "--detector", detector)
+    output = build(tmp_path / "photos", tmp_path / "set", *FOLDER, "--detector", detector)
     names = {}
     for row in index_of(tmp_path / "set"):
         names.setdefault(row["leak_group"], []).append(row["source"].rpartition("/")[2])
     found = sum(len(group) == 2 for group in names.values())
-    assert found >= 96 and all(len(set(group)) == 1 for group in names.values())
-    assert f"{found} images of test and {found} images of train have a copy in the other" in said
+    assert found >= 96
+    assert all(len(set(group)) == 1 for group in names.values())
+    assert f"{found} images of test and {found} images of train have a copy in the other" in output
 
 
 def test_crops_from_our_own_shards_are_copies_of_their_photos(shared, faces, tmp_path):
-    for number, row in enumerate(index_of(faces)[::8]):
-        (tmp_path / "photos/a").mkdir(parents=True, exist_ok=True)
+    rows = index_of(faces)[::8]
+    (tmp_path / "photos/a").mkdir(parents=True)
+    for number, row in enumerate(rows):
         jpeg = (faces / row["shard"]).read_bytes()[row["offset"] :][: row["size"]]
         (tmp_path / f"photos/a/{number}-crop.jpg").write_bytes(jpeg)
         (tmp_path / f"photos/a/{number}-photo.jpg").symlink_to(shared / "vggface2" / row["source"])
     build(tmp_path / "photos", tmp_path / "set", *FOLDER)
-    assert read_json(tmp_path / "set/manifest.json")["summary"]["duplicates"]["groups"] >= 0.9 * number
+    assert read_json(tmp_path / "set/manifest.json")["summary"]["duplicates"]["groups"] >= 0.9 * len(rows)
 
 
 def test_other_photos_of_one_person_are_no_copies(faces, shard_set):
-    assert len(csv_rows(faces / "duplicates.csv")) <= 2 and not csv_rows(shard_set / "duplicates.csv")
+    assert len(csv_rows(faces / "duplicates.csv")) <= 2
+    assert not csv_rows(shard_set / "duplicates.csv")
 
 
 def test_conflicting_labels_of_copies_are_listed(tmp_path):
@@ -71,7 +74,8 @@ def test_conflicting_labels_of_copies_are_listed(tmp_path):
 def sketched(images):
     jpegs = []
     for image in images:
-        image.save(file := io.BytesIO(), "JPEG", quality=85)
+        file = io.BytesIO()
+        image.save(file, "JPEG", quality=85)
         jpegs.append(file.getvalue())
     return sketch.sketches_of([sketch.thumbnail(decode_grey(jpeg, 64)) for jpeg in jpegs]), jpegs
 

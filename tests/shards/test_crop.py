@@ -22,9 +22,8 @@ def photo_of(pixels, kind="PNG"):
 def test_the_square_holds_the_box_in_its_middle_with_the_margin(box, margin):
     region = square(box, margin)
     assert region.w == region.h == pytest.approx(max(box[2:]) * (1 + 2 * margin), abs=0.51)
-    assert (
-        abs(2 * region.x + region.w - 2 * box.x - box.w) <= 1 and abs(2 * region.y + region.h - 2 * box.y - box.h) <= 1
-    )
+    assert abs(2 * region.x + region.w - 2 * box.x - box.w) <= 1
+    assert abs(2 * region.y + region.h - 2 * box.y - box.h) <= 1
 
 
 @given(boxes, st.floats(0, 1))

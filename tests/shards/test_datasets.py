@@ -18,13 +18,13 @@ def reader(format, *labels):
     return open_dataset(BuildSettings(format=format), [], labels)
 
 
-def by_ethnicity(entries, split):
-    counts = Counter(entry.labels.get("ethnicity") for entry in entries if entry.split == split)
+def by_ethnicity(annotations, split):
+    counts = Counter(annotation.labels.get("ethnicity") for annotation in annotations if annotation.split == split)
     return [counts[name] for name in ETHNICITY.classes]
 
 
 def listed(dataset):
-    return [entry for entries in dataset.listed.values() for entry in entries]
+    return [annotation for annotations in dataset.listed.values() for annotation in annotations]
 
 
 def test_vmers_label_files_give_the_published_counts(shared):
@@ -32,21 +32,23 @@ def test_vmers_label_files_give_the_published_counts(shared):
     assert by_ethnicity(vmer.people.values(), "train") == [712, 533, 6_855, 530]
     assert by_ethnicity(vmer.people.values(), "test") == [34, 62, 380, 24]
     names = (shared / "vggface2/test_list.txt").read_text().split()
-    entries = [item.annotation for item in vmer.items(Member(name, "", 0, b"", 0, inner=name) for name in names)]
-    assert by_ethnicity(entries, "test") == [10_699, 18_751, 130_942, 9_004]
+    annotations = [item.annotation for item in vmer.items(Member(name, "", 0, b"", 0, inner=name) for name in names)]
+    assert by_ethnicity(annotations, "test") == [10_699, 18_751, 130_942, 9_004]
     assert list(vmer.people["n006003"].labels) == ["gender"]
 
 
 def test_fairfaces_label_files_give_the_counts_by_class(shared):
-    entries = listed(reader("fairface", shared / "fairface"))
-    assert by_ethnicity(entries, "train") == [895, 1_524, 2_724, 857]
-    assert by_ethnicity(entries, "val") == [242, 395, 676, 187]
+    annotations = listed(reader("fairface", shared / "fairface"))
+    assert by_ethnicity(annotations, "train") == [895, 1_524, 2_724, 857]
+    assert by_ethnicity(annotations, "val") == [242, 395, 676, 187]
 
 
 def test_adiences_fold_files_give_the_counts_by_fold(shared):
-    entries = listed(reader("adience", shared / "adience"))
-    assert (len(entries), len({entry.identity for entry in entries})) == (19_370, 168)
-    folds = Counter(entry.split for entry in entries if entry.labels["age_group"] and not entry.fault)
+    annotations = listed(reader("adience", shared / "adience"))
+    assert (len(annotations), len({annotation.identity for annotation in annotations})) == (19_370, 168)
+    folds = Counter(
+        annotation.split for annotation in annotations if annotation.labels["age_group"] and not annotation.fault
+    )
     assert folds == {"fold0": 4_377, "fold1": 3_092, "fold2": 3_285, "fold3": 2_963, "fold4": 3_676}
 
 
@@ -54,7 +56,8 @@ def test_fairface_saved_by_excel_is_read_as_it_was(shared):
     clean, saved = (
         reader("fairface", shared / path).listed for path in ("fairface", "messy/fairface_val_saved_by_excel.csv")
     )
-    assert len(saved) == 40 and saved.items() <= clean.items()
+    assert len(saved) == 40
+    assert saved.items() <= clean.items()
 
 
 def test_the_other_messy_files_are_refused_by_line_and_cause(shared):
@@ -106,8 +109,9 @@ def test_vggface2_with_its_own_boxes(tmp_path, name, text):
 def test_adience_under_its_real_names(tmp_path):
     rows = ["1@N0\ta_o.jpg\t1\t(25, 32)\tf", "1@N0\ta_o.jpg\t2\t35\tm", "1@N0\ta_o.jpg\t1\t(25, 32)\tf"]
     rows += ["2@N0\tb_o.jpg\t1\tNone\tu", "2@N0\tc_o.jpg\t1\t(0, 2)\t", "2@N0\tgone.jpg\t1\t(0, 2)\tm"]
-    for number, name in enumerate(["1@N0/@.1.a_o", "1@N0/@.2.a_o", "2@N0/@.1.b_o", "2@N0/@.1.c_o"]):
-        picture(tmp_path / "in/faces" / f"{name}.jpg".replace("/@", "/coarse_tilt_aligned_face"), number)
+    faces = [("1@N0", "1.a_o"), ("1@N0", "2.a_o"), ("2@N0", "1.b_o"), ("2@N0", "1.c_o")]
+    for number, (user, face) in enumerate(faces):
+        picture(tmp_path / f"in/faces/{user}/coarse_tilt_aligned_face.{face}.jpg", number)
     (tmp_path / "in/fold_3_data.txt").write_text("\n".join(["user_id\toriginal_image\tface_id\tage\tgender", *rows]))
     build(tmp_path / "in", tmp_path / "set", "--format", "adience")
     found = {(row["split"], row["identity"], row["age_group"], row["gender"]) for row in index_of(tmp_path / "set")}
@@ -215,7 +219,8 @@ def test_our_own_shards_can_be_a_source(shard_set, tmp_path):
 def test_a_tables_boxes_are_used_by_default_and_two_faces_of_a_photo_are_no_duplicates(tmp_path):
     picture(tmp_path / "photos/1.jpg")
     (tmp_path / "photos/labels.csv").write_text("file,side,x,y,w,h\n1.jpg,left,0,0,9,9\n1.jpg,right,12,0,9,9\n")
-    assert "Identical" not in build(tmp_path / "photos", tmp_path / "set", "--format", "csv")
+    assert "duplicates.csv" not in build(tmp_path / "photos", tmp_path / "set", "--format", "csv")
+    assert not csv_rows(tmp_path / "set/duplicates.csv")
     assert [(row["side"], row["box"][0]) for row in index_of(tmp_path / "set")] == [("left", 0), ("right", 12)]
 
 

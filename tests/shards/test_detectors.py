@@ -18,7 +18,7 @@ from shards.common.downloads import Download
 from shards.errors import InputError
 from shards.faces.detectors import load_detector, res10, yunet
 from shards.faces.photo import Photo
-from tests.support import Program, build, contents, crop_of, csv_rows, index_of, picture
+from tests.support import ROOT, Program, build, contents, crop_of, csv_rows, index_of, picture
 
 PORTRAIT = "vggface2/test/n000106/0003_01.jpg"
 
@@ -37,10 +37,13 @@ def photo_of(image):
 
 def test_a_face_is_found_in_every_vggface2_photo_and_no_name_is_kept(faces, shared):
     rows = index_of(faces)
-    assert len(rows) == 632 and not csv_rows(faces / "rejected.csv")
+    assert len(rows) == 632
+    assert not csv_rows(faces / "rejected.csv")
     for row in rows:
-        (width, height), (x, y, w, h) = Image.open(shared / "vggface2" / row["source"]).size, row["box"]
-        assert x < width / 2 < x + w and y < height / 2 < y + h, row["source"]
+        width, height = Image.open(shared / "vggface2" / row["source"]).size
+        x, y, w, h = row["box"]
+        assert x < width / 2 < x + w, row["source"]
+        assert y < height / 2 < y + h, row["source"]
     people = csv_rows(shared / "vggface2/identity_meta.csv")
     name = next(row[" Name"] for row in people if row["Class_ID"] == "n000106").strip(' "').encode()
     assert not any(name in path.read_bytes() for path in faces.rglob("*.*"))
@@ -53,12 +56,14 @@ def test_our_decoding_of_yunet_matches_opencvs(shared):
         photo = photo_of(Image.open(path).resize((160, 160)))
         expected = theirs.detect(np.ascontiguousarray(photo.pixels()[0][..., ::-1]))[1][0]
         face = ours.detect(photo.pixels()[0], 1.0)[0]
-        assert face.box == pytest.approx(expected[:4], abs=0.6) and face.score == pytest.approx(expected[-1], abs=1e-3)
+        assert face.box == pytest.approx(expected[:4], abs=0.6)
+        assert face.score == pytest.approx(expected[-1], abs=1e-3)
 
 
 @pytest.mark.parametrize(("width", "face"), [(1600, 90), (4000, 110), (4000, 36)])
 def test_a_tiny_face_in_a_large_photo_is_found(shared, width, face):
-    detector, portrait = load_detector("yunet", 0.5), Image.open(shared / PORTRAIT)
+    detector = load_detector("yunet", 0.5)
+    portrait = Image.open(shared / PORTRAIT)
     box = detector(photo_of(portrait))[0].box
     scale = face / box.h
     scene = Image.fromarray(np.random.default_rng(0).integers(60, 200, (6, 8, 3), np.uint8)).resize(
@@ -77,7 +82,8 @@ def test_the_default_rule_keeps_the_central_face_where_the_papers_takes_a_bystan
     for rule in ("central", "confident"):
         build(tmp_path / "photos", tmp_path / rule, "--format", "folder", "--face", rule)
         boxes[rule] = next(row["box"] for row in index_of(tmp_path / rule) if row["source"].endswith("_01.jpg"))
-    assert boxes["central"][0] > 25 and boxes["confident"][0] < 5
+    assert boxes["central"][0] > 25
+    assert boxes["confident"][0] < 5
 
 
 def test_alignment_levels_the_eyes(shared, tmp_path):
@@ -91,22 +97,25 @@ def test_alignment_levels_the_eyes(shared, tmp_path):
         reference = cv2.FaceDetectorYN.create(str(yunet.WEIGHTS.path()), "", (320, 320), 0.5)
         x0, y0, x1, y1 = reference.detect(crop)[1][0, 4:8]
         tilts.append(abs(np.degrees(np.arctan2(y1 - y0, x1 - x0))))
-    assert tilts[0] > 12 and tilts[1] < 5
+    assert tilts[0] > 12
+    assert tilts[1] < 5
 
 
 def test_res10_finds_the_faces_that_yunet_does(shared, faces, tmp_path):
-    how = ["--format", "vmer", "--labels", shared / "vmer", "--detector", "res10"]
-    build(shared / "vggface2/test", tmp_path / "set", *how)
+    flags = ["--format", "vmer", "--labels", shared / "vmer", "--detector", "res10"]
+    build(shared / "vggface2/test", tmp_path / "set", *flags)
     expected = {row["source"]: row["box"] for row in index_of(faces)}
     overlaps = [overlap(row["box"], expected[row["source"]]) for row in index_of(tmp_path / "set")]
-    assert len(overlaps) == 32 and min(overlaps) > 0.5
+    assert len(overlaps) == 32
+    assert min(overlaps) > 0.5
 
 
 def test_res10_finds_the_same_face_with_the_clipping_that_the_pinned_graph_adds(shared, tmp_path, monkeypatch):
     weights = shutil.copytree(shared / "weights", tmp_path / "weights", copy_function=shutil.copyfile)
     photo = Photo((shared / PORTRAIT).read_bytes())
     (before,) = res10.Res10(0.5)(photo)
-    graph, end = weights / res10.GRAPH.name, '}\nnode {\n  name: "reshape_before_softmax"'
+    graph = weights / res10.GRAPH.name
+    end = '}\nnode {\n  name: "reshape_before_softmax"'
     clip = '  attr {\n    key: "clip"\n    value {\n      b: true\n    }\n  }\n'
     graph.write_text(graph.read_text().replace(end, clip + end))
     monkeypatch.setattr(res10, "GRAPH", dataclasses.replace(res10.GRAPH, sha256=files.sha256(graph)))
@@ -121,7 +130,8 @@ def test_no_detector_is_downloaded_from_a_branch():
 
 @pytest.mark.slow
 def test_on_opencv_5_the_default_build_works_and_res10_says_what_to_install(shared, tmp_path):
-    if not (opencv5 := Path(sys.prefix, "opencv5")).is_dir():
+    opencv5 = Path(sys.prefix, "opencv5")
+    if not opencv5.is_dir():
         pytest.skip("`make test` installs the second OpenCV")
     command = [
         "facetrain",
@@ -133,7 +143,7 @@ def test_on_opencv_5_the_default_build_works_and_res10_says_what_to_install(shar
         "--labels",
         shared / "vmer",
     ]
-    env = {"PYTHONPATH": str(opencv5)}
+    env = {"PYTHONPATH": f"{opencv5}:{ROOT}"}  # This checkout, even if another is the installed one.
     assert "32 faces" in Program([*command, "--out", tmp_path / "a"], env).finish()
     assert "needs OpenCV 4" in Program([*command, "--out", tmp_path / "b", "--detector", "res10"], env).finish(status=2)
 
@@ -152,7 +162,8 @@ def test_weights_come_from_the_folder_else_the_cache_else_a_checked_download(tmp
         download = Download("yunet", url, files.sha256(served))
         cached = download.path()
         server.shutdown()
-    assert download.path() == cached and cached.read_bytes() == served.read_bytes()
+    assert download.path() == cached
+    assert cached.read_bytes() == served.read_bytes()
     monkeypatch.setenv("FACETRAIN_WEIGHTS", str(served.parent))
     assert download.path() == served
     with pytest.raises(InputError, match="not the published file"):

@@ -44,7 +44,8 @@ def test_members_are_what_tarfile_would_write(contents):
 
 
 def test_stock_webdataset_reads_every_sample(shard_set):
-    rows, classes = index_of(shard_set), ShardSet(shard_set).manifest.labels["accessory"].classes
+    rows = index_of(shard_set)
+    classes = ShardSet(shard_set).manifest.labels["accessory"].classes
     samples = list(webdataset.WebDataset(tars(shard_set), shardshuffle=False).decode("pil"))
     assert len(samples) == 360
     for sample, row in zip(samples, rows, strict=True):
@@ -77,13 +78,11 @@ def test_the_index_describes_the_shards(shard_set, drawn):
 
 
 def test_info_counts_by_split_and_class(shard_set):
-    about = json.loads(cli("shards", "info", shard_set, "--json"))
+    info = json.loads(cli("shards", "info", shard_set, "--json"))
     hats = sum(row["accessory"] == "hat" for row in index_of(shard_set))
-    assert (about["samples"], about["identities"], about["counts"]["accessory"]["all"]["hat"]) == (
-        360,
-        {"all": 60},
-        hats,
-    )
+    assert info["samples"] == 360
+    assert info["identities"] == {"all": 60}
+    assert info["counts"]["accessory"]["all"]["hat"] == hats
 
 
 @pytest.mark.parametrize("where", ["header", "size field", "jpeg", "padding", "cls", "json"])
@@ -103,8 +102,9 @@ def test_verify_names_the_shard_and_sample_of_a_changed_byte(shard_set, tmp_path
     content = bytearray((copy / row["shard"]).read_bytes())
     content[row["offset"] + offsets[where]] ^= 1
     (copy / row["shard"]).write_bytes(content)
-    said = cli("shards", "verify", copy, status=2)
-    assert f"{row['shard']}: sample {row['key']}" in said and said.count("sample f") == 1
+    output = cli("shards", "verify", copy, status=2)
+    assert f"{row['shard']}: sample {row['key']}" in output
+    assert output.count("sample f") == 1
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "index.parquet", "rejected.csv", "all/class01-00000.tar"])
@@ -127,4 +127,5 @@ def test_the_contact_sheet_shows_each_class_plain_and_augmented(shard_set, tmp_p
     cli("shards", "info", shard_set, "--contact-sheet", tmp_path / "sheet.png")
     blocks = np.asarray(Image.open(tmp_path / "sheet.png"), float).reshape(4, 24 + 2 * 96, 12 * 96, 3)
     plain, augmented = blocks[:, 24:120], blocks[:, 120:]
-    assert plain.std() > 20 and np.abs(plain - augmented).mean() > 5
+    assert plain.std() > 20
+    assert np.abs(plain - augmented).mean() > 5

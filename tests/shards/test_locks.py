@@ -35,6 +35,11 @@ def holder(tmp_path, monkeypatch):
         program.kill()
 
 
+def skip_the_wait_for_renewals(monkeypatch):
+    """Once the holder is dead or suspended, no renewal can come, however long the lease is watched."""
+    monkeypatch.setattr(locks, "RENEW_EVERY", 0.01)
+
+
 def is_free(lock):
     try:
         with locks.claim(lock, "the run"):
@@ -44,16 +49,20 @@ def is_free(lock):
 
 
 @pytest.mark.parametrize("mount", ["shared locks", "local locks"])
-def test_a_lock_holds_while_its_holder_lives_and_no_longer(holder, tmp_path, mount):
+def test_a_lock_holds_while_its_holder_lives_and_no_longer(holder, tmp_path, monkeypatch, mount):
     program = holder(mount)
-    assert not is_free(tmp_path / "lock") and not is_free(tmp_path / "lock")
+    assert not is_free(tmp_path / "lock")
+    assert not is_free(tmp_path / "lock")  # The refused claim has left the lock as it was.
     program.kill()
-    assert is_free(tmp_path / "lock") and [path.name for path in tmp_path.iterdir()] == ["lock"]
+    skip_the_wait_for_renewals(monkeypatch)
+    assert is_free(tmp_path / "lock")
+    assert [path.name for path in tmp_path.iterdir()] == ["lock"]
 
 
-def test_a_holder_that_lost_its_lease_while_suspended_ends(holder, tmp_path):
+def test_a_holder_that_lost_its_lease_while_suspended_ends(holder, tmp_path, monkeypatch):
     program = holder("local locks")
     program.family()[0].suspend()
+    skip_the_wait_for_renewals(monkeypatch)
     with locks.claim(tmp_path / "lock", "the run"):
         program.family()[0].resume()
         assert "took over the run" in program.finish(status=1)

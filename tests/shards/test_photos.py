@@ -29,7 +29,9 @@ def oriented(kind, orientation, undo, size=96):
 
 
 def sound_files():
-    turn, grey, jpeg = Image.Transpose, scene().convert("L"), encoded(scene(64), "JPEG")
+    turn = Image.Transpose
+    grey = scene().convert("L")
+    jpeg = encoded(scene(64), "JPEG")
     hidden = scene().convert("RGBA")
     hidden.putalpha(0)
     undoings = [turn.FLIP_LEFT_RIGHT, turn.ROTATE_180, turn.FLIP_TOP_BOTTOM, turn.TRANSPOSE, turn.ROTATE_90]
@@ -81,10 +83,9 @@ SOUND, BAD = sound_files(), bad_files()
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
     clutter = [".DS_Store", "a/._plain.jpg", "a/Thumbs.db", "__MACOSX/a/plain.jpg", "README.txt"]
-    for name, content in {
-        **{f"a/{name}": v[0] for name, v in (SOUND | BAD).items()},
-        **dict.fromkeys(clutter, b"x"),
-    }.items():
+    files = {f"a/{name}": content for name, (content, _) in (SOUND | BAD).items()}
+    files |= dict.fromkeys(clutter, b"x")
+    for name, content in files.items():
         (folder / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "in" / name).write_bytes(content)
     build(folder / "in", folder / "out", *FLAGS)
@@ -94,7 +95,8 @@ def built(tmp_path_factory):
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_file_becomes_an_upright_baseline_rgb_crop(built, name):
     crop = crop_of(built, next(row for row in index_of(built) if row["source"] == f"a/{name}"))
-    assert (crop.mode, crop.size) == ("RGB", (64, 64)) and not {"progressive", "exif"} & crop.info.keys()
+    assert (crop.mode, crop.size) == ("RGB", (64, 64))
+    assert not {"progressive", "exif"} & crop.info.keys()
     assert np.abs(np.asarray(crop, float) - np.asarray(SOUND[name][1].convert("RGB").resize((64, 64)))).mean() < 6
 
 

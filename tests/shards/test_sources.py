@@ -37,8 +37,19 @@ def test_splits_may_be_separate_sources(photos, tmp_path):
     assert found == expected
 
 
+def lay_out(tmp_path, folders, source_names):
+    """Put a picture in each folder, and return the sources. One called `x.tar` is packed from the folder `x`."""
+    for number, folder in enumerate(folders.split()):
+        picture(tmp_path / folder / "1.jpg", number)
+    paths = [tmp_path / name for name in source_names.split()]
+    for path in paths:
+        if path.suffix == ".tar":
+            shutil.make_archive(path.with_suffix(""), "tar", path.with_suffix(""))
+    return paths
+
+
 @pytest.mark.parametrize(
-    ("names", "given", "expected"),
+    ("folders", "source_names", "expected"),
     [
         ("train/images/cat test/images/dog", "train.tar test.tar", "train/cat test/dog"),
         ("in/valid in/invalid", "in", "all/valid all/invalid"),
@@ -46,24 +57,19 @@ def test_splits_may_be_separate_sources(photos, tmp_path):
         ("x/in/train/cat y/in/train/cat", "x/in y/in", "train/cat train/cat"),
         ("cat dog", "cat dog", "all/cat all/dog"),
         ("in/train/cat/ann in/audit/dog in/test", "in", "train/cat audit/dog"),
-        ("in/fold1/train/cat", "in", "two splits"),
-        ("in/smile in/frown/extra", "in", "one layout"),
     ],
 )
-def test_a_folders_layout_is_read_right_or_refused(tmp_path, names, given, expected):
-    for number, name in enumerate(names.split()):
-        picture(tmp_path / name / "1.jpg", number)
-    for name in given.split():
-        if name.endswith(".tar"):
-            shutil.make_archive(tmp_path / name[:-4], "tar", tmp_path / name[:-4])
-    paths, refused = [tmp_path / name for name in given.split()], "/" not in expected
-    said = build(paths, tmp_path / "set", *FOLDER, status=2 * refused)
-    if refused:
-        assert expected in said
-    else:
-        assert sorted(f"{row['split']}/{row['class']}" for row in index_of(tmp_path / "set")) == sorted(
-            expected.split()
-        )
+def test_a_folders_layout_gives_the_splits_and_classes(tmp_path, folders, source_names, expected):
+    build(lay_out(tmp_path, folders, source_names), tmp_path / "set", *FOLDER)
+    found = [f"{row['split']}/{row['class']}" for row in index_of(tmp_path / "set")]
+    assert sorted(found) == sorted(expected.split())
+
+
+@pytest.mark.parametrize(
+    ("folders", "says"), [("in/fold1/train/cat", "two splits"), ("in/smile in/frown/extra", "one layout")]
+)
+def test_an_ambiguous_layout_is_refused(tmp_path, folders, says):
+    assert says in build(lay_out(tmp_path, folders, "in"), tmp_path / "set", *FOLDER, status=2)
 
 
 def test_a_tar_may_come_down_a_pipe(photos, tmp_path):
@@ -86,7 +92,8 @@ def test_an_archive_cut_anywhere_is_refused(photos, tmp_path, kind):
     for length in range(0, len(whole.rstrip(b"\0")), 256):
         cut.write_bytes(whole[:length])
         with pytest.raises(sources.DamagedArchive, match="cut short"):
-            [member.read() for member in sources.members([cut], tmp_path / "out")]
+            for member in sources.members([cut], tmp_path / "out"):
+                member.read()
 
 
 def test_members_cannot_write_outside_out_and_each_is_accounted_for(tmp_path):
@@ -99,9 +106,10 @@ def test_members_cannot_write_outside_out_and_each_is_accounted_for(tmp_path):
         link = tarfile.TarInfo("a/link.jpg")
         link.type, link.linkname = tarfile.SYMTYPE, "../one.jpg"
         archive.addfile(link)
-    before, out = contents(tmp_path), tmp_path / "work/deep/set"
+    before = contents(tmp_path)
+    out = tmp_path / "work/deep/set"
     build(tmp_path / "work/odd.tar", out, *FOLDER)
-    assert {name: sum for name, sum in contents(tmp_path).items() if "deep/set/" not in name} == before
+    assert {name: digest for name, digest in contents(tmp_path).items() if "deep/set/" not in name} == before
     assert {row["source"] for row in index_of(out)} == {"a/up.jpg", "b/root.jpg", "a/twice.jpg", "a/%ff.jpg"}
     assert [row["reason"].partition(":")[0] for row in csv_rows(out / "rejected.csv")] == [
         "repeated name",
