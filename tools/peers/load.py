@@ -3,7 +3,6 @@
 import io
 import random
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,10 @@ import torch
 from PIL import Image
 from torchvision.transforms import v2
 
-CHANCE, SIGMA, GAINS = 0.25, 12, (0.7, 1.3)
-Samples = list[tuple[bytes, int]]
+CHANCE = 0.25  # Of each augmentation except the flip.
+SIGMA = 12  # Of the noise, in grey levels.
+GAINS = (0.7, 1.3)  # Of brightness.
+Samples = list[tuple[bytes, int]]  # JPEGs with their classes.
 Batches = Iterable[tuple[torch.Tensor, Any]]
 
 
@@ -49,11 +50,12 @@ def _tars(folder: Path) -> list[str]:
     return sorted(map(str, folder.glob("*/*.tar")))
 
 
-def _on(device: str, batches: Iterable[Any]) -> Batches:
+def _to_device(device: str, batches: Iterable[Any]) -> Batches:
     return ((images.to(device, non_blocking=True), labels.to(device, non_blocking=True)) for images, labels in batches)
 
 
 def webdataset(folder: Path, size: int, batch_size: int, workers: int, device: str) -> Batches:
+    """Load the shard set's tars with WebDataset and torchvision's transforms."""
     import webdataset
 
     dataset = (
@@ -63,23 +65,26 @@ def webdataset(folder: Path, size: int, batch_size: int, workers: int, device: s
         .map_tuple(_transform(size), int)
         .batched(batch_size)
     )
-    return _on(device, webdataset.WebLoader(dataset, batch_size=None, num_workers=workers, pin_memory=device == "cuda"))
+    return _to_device(
+        device, webdataset.WebLoader(dataset, batch_size=None, num_workers=workers, pin_memory=device == "cuda")
+    )
 
 
 def dali(folder: Path, size: int, batch_size: int, workers: int, device: str) -> Batches:
+    """Load the shard set's tars with DALI's own reader and operators."""
     from nvidia.dali import Pipeline, fn, types
 
     pipe = Pipeline(batch_size, workers, 0 if device == "cuda" else None, exec_dynamic=True)
 
-    def either(values: tuple[float, float]) -> Any:
+    def random_factor(values: tuple[float, float]) -> Any:
         return fn.random.choice([1.0, *map(float, values)], p=[1 - CHANCE, CHANCE / 2, CHANCE / 2])
 
     with pipe:
         jpegs, labels = fn.readers.webdataset(paths=_tars(folder), ext=["jpg", "cls"], random_shuffle=True)
         images = fn.decoders.image(jpegs, device="mixed" if device == "cuda" else "cpu")
-        side = fn.peek_image_shape(jpegs)[0] / either((2, 4))
+        side = fn.peek_image_shape(jpegs)[0] / random_factor((2, 4))
         images = fn.resize(fn.resize(images, resize_shorter=side), size=[size, size])
-        images = fn.brightness(images, brightness=either(GAINS))
+        images = fn.brightness(images, brightness=random_factor(GAINS))
         images = fn.noise.gaussian(images, stddev=fn.random.coin_flip(probability=CHANCE) * float(SIGMA))
         pipe.set_outputs(fn.crop_mirror_normalize(images, mirror=fn.random.coin_flip(), dtype=types.UINT8), labels)
     while True:
@@ -101,11 +106,12 @@ def write_litdata(samples: Samples, out: Path) -> None:
 
 
 def litdata(folder: Path, size: int, batch_size: int, workers: int, device: str) -> Batches:
+    """Load what `write_litdata` wrote, with LitData and torchvision's transforms."""
     import litdata
 
     transform = _transform(size)
     dataset = litdata.StreamingDataset(str(folder), shuffle=True, transform=lambda pair: (transform(pair[0]), pair[1]))
-    return _on(device, litdata.StreamingDataLoader(dataset, batch_size=batch_size, num_workers=workers))
+    return _to_device(device, litdata.StreamingDataLoader(dataset, batch_size=batch_size, num_workers=workers))
 
 
 def write_mosaic(samples: Samples, out: Path) -> None:
@@ -117,22 +123,23 @@ def write_mosaic(samples: Samples, out: Path) -> None:
 
 
 def mosaic(folder: Path, size: int, batch_size: int, workers: int, device: str) -> Batches:
+    """Load what `write_mosaic` wrote, with MosaicML Streaming and torchvision's transforms."""
     import streaming
 
     transform = _transform(size)
 
     class Faces(streaming.StreamingDataset):
-        def get_item(self, *place: Any) -> Any:
-            sample = super().get_item(*place)
+        def get_item(self, *arguments: Any) -> Any:
+            sample = super().get_item(*arguments)
             return transform(sample["jpg"]), sample["cls"]
 
     streaming.base.util.clean_stale_shared_memory()
     dataset = Faces(local=str(folder), shuffle=True, batch_size=batch_size)
-    return _on(device, streaming.StreamingDataLoader(dataset, batch_size=batch_size, num_workers=workers))
+    return _to_device(device, streaming.StreamingDataLoader(dataset, batch_size=batch_size, num_workers=workers))
 
 
 def spdl(folder: Path, size: int, batch_size: int, workers: int, device: str) -> Batches:
-    """It reads the tars in order, and shuffles nothing."""
+    """Load the shard set's tars with SPDL and FFmpeg's filters. It reads them in order, and shuffles nothing."""
     import spdl.io
     from spdl.pipeline import PipelineBuilder
 
@@ -142,7 +149,8 @@ def spdl(folder: Path, size: int, batch_size: int, workers: int, device: str) ->
                 yield from (content for name, content in spdl.io.iter_tarfile(file) if name.endswith(".jpg"))
 
     def decode(jpeg: bytes) -> Any:
-        factor, gain = random.choice((2, 4)), random.choice(GAINS)
+        factor = random.choice((2, 4))
+        gain = random.choice(GAINS)
         filters = {
             f"scale=iw/{factor}:ih/{factor}:flags=area": CHANCE,
             f"scale={size}:{size}:flags=bilinear": 1,
@@ -154,24 +162,33 @@ def spdl(folder: Path, size: int, batch_size: int, workers: int, device: str) ->
         drawn = ",".join(name for name, chance in filters.items() if random.random() < chance)
         return spdl.io.decode_packets(spdl.io.demux_image(jpeg), filter_desc=drawn)
 
-    def batch(some: list[bytes]) -> tuple[torch.Tensor, torch.Tensor]:
-        return spdl.io.to_torch(spdl.io.convert_frames(list(map(decode, some)))).permute(0, 3, 1, 2), torch.zeros(
-            len(some)
-        )
+    def decode_batch(batch: list[bytes]) -> tuple[torch.Tensor, torch.Tensor]:
+        frames = spdl.io.convert_frames([decode(jpeg) for jpeg in batch])
+        images = spdl.io.to_torch(frames).permute(0, 3, 1, 2)
+        return images, torch.zeros(len(batch))
 
-    stages = PipelineBuilder().add_source(jpegs()).aggregate(batch_size).pipe(batch, concurrency=workers).add_sink(4)
-    with (pipeline := stages.build(num_threads=workers)).auto_stop():
-        yield from _on(device, pipeline)
+    pipeline = (
+        PipelineBuilder()
+        .add_source(jpegs())
+        .aggregate(batch_size)
+        .pipe(decode_batch, concurrency=workers)
+        .add_sink(4)
+        .build(num_threads=workers)
+    )
+    with pipeline.auto_stop():
+        yield from _to_device(device, pipeline)
 
 
 def write_ffcv(samples: Samples, out: Path) -> None:
     from ffcv import DatasetWriter, fields
 
     class Decoded:
-        __len__ = partial(len, samples)
+        def __len__(self) -> int:
+            return len(samples)
 
         def __getitem__(self, number: int) -> tuple[Any, int]:
-            return np.array(Image.open(io.BytesIO(samples[number][0]))), samples[number][1]
+            jpeg, label = samples[number]
+            return np.array(Image.open(io.BytesIO(jpeg))), label
 
     out.mkdir(exist_ok=True)
     columns = {"image": fields.RGBImageField("jpg", jpeg_quality=90), "label": fields.IntField()}
@@ -179,19 +196,24 @@ def write_ffcv(samples: Samples, out: Path) -> None:
 
 
 def ffcv(folder: Path, size: int, batch_size: int, workers: int, device: str) -> Batches:
-    """It has no transform for noise or subsampling, so it does without them."""
+    """Load what `write_ffcv` wrote. FFCV has no transform for noise or subsampling, so it does without them."""
     from ffcv import Loader, transforms
     from ffcv.fields.decoders import CenterCropRGBImageDecoder, IntDecoder
     from ffcv.loader import OrderOption
 
-    changes = [transforms.RandomBrightness(GAINS[1] - 1, CHANCE), transforms.RandomHorizontalFlip()]
-    images = [CenterCropRGBImageDecoder((size, size), 1), *changes, transforms.ToTensor(), transforms.ToTorchImage()]
+    augmentations = [transforms.RandomBrightness(GAINS[1] - 1, CHANCE), transforms.RandomHorizontalFlip()]
+    images = [
+        CenterCropRGBImageDecoder((size, size), 1),
+        *augmentations,
+        transforms.ToTensor(),
+        transforms.ToTorchImage(),
+    ]
     pipelines = {"image": images, "label": [IntDecoder(), transforms.ToTensor()]}
-    return _on(
-        device, Loader(str(folder / "faces.beton"), batch_size, workers, order=OrderOption.RANDOM, pipelines=pipelines)
-    )
+    loader = Loader(str(folder / "faces.beton"), batch_size, workers, order=OrderOption.RANDOM, pipelines=pipelines)
+    return _to_device(device, loader)
 
 
+# Both are keyed by the module that the peer needs. A peer with a writer cannot read our tars.
 LOADERS = {
     "webdataset": webdataset,
     "nvidia.dali": dali,
