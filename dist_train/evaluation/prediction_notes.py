@@ -1,0 +1,63 @@
+"""Notes to the user on whatever in a table of predictions could make its scores mislead."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dist_train.evaluation.prediction_classes import MAX_EXAMPLES
+from dist_train.evaluation.prediction_table import PredictionTable
+from dist_train.scores import ages
+from dist_train.scores.audit import uneven_loss
+from dist_train.scores.outcomes import Column, Outcomes
+
+
+def missing_value_notes(table: PredictionTable) -> Iterator[str]:
+    """Say which cells, such as `NA`, were read as no value."""
+    for column, marks in sorted(table.missing_marks.items()):
+        if marks:
+            yield f"In {column}, {' and '.join(marks)} was taken to mean that there is no value."
+
+
+def unpredicted_notes(
+    table: PredictionTable,
+    group_columns: Sequence[str],
+    has_truth: NDArray[np.bool_],
+    is_unpredicted: NDArray[np.bool_],
+) -> Iterator[str]:
+    """Say where the rows without a prediction fall unevenly on the classes or on the groups."""
+    for name in dict.fromkeys([table.truth_column, *group_columns]):
+        lost = _count_names(table.columns[name], is_unpredicted)
+        totals = _count_names(table.columns[name], has_truth)
+        if note := uneven_loss(f"Without a prediction, by {name}", lost, totals):
+            yield note
+
+
+def _count_names(column: Column, is_counted: NDArray[np.bool_]) -> Counter[str]:
+    codes = column.codes[is_counted & (column.codes >= 0)]
+    return Counter(column.names[code] for code in codes)
+
+
+def class_name_notes(outcomes: Outcomes) -> Iterator[str]:
+    """Point out class names that look like mistakes.
+
+    A typo makes a class of its own, which weighs as much as any other in the balanced accuracy.
+    """
+    true_codes = set(np.unique(outcomes.truth).tolist())
+    predicted_codes = set(np.unique(outcomes.predicted).tolist())
+    one_sided = {
+        "true but never predicted": true_codes - predicted_codes,
+        "predicted but never true": predicted_codes - true_codes,
+    }
+    for description, codes in one_sided.items():
+        if codes:
+            examples = ", ".join(outcomes.classes[code] for code in sorted(codes)[:MAX_EXAMPLES])
+            yield f"Check the spelling of what is {description}: {examples}."
+
+    not_ranges = [name for name in outcomes.classes if not ages.span(name)]
+    has_some_range = len(not_ranges) < len(outcomes.classes)
+    if has_some_range and not outcomes.places:
+        yield (
+            f"There is no one-off accuracy, since {not_ranges[0]} is not a range of ages. Give --classes and --ordered."
+        )
