@@ -3,60 +3,90 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from shards.errors import InputError
 
-Span = tuple[float, float]
+Span = tuple[float, float]  # The lowest and the highest age, both included.
 _CLOSED = re.compile(r"[(\[]?(\d+)\s*(?:[-–—_,]|to)\s*(\d+)[)\]]?")
 _ABOVE = re.compile(r"(?:more[ _]than|over|above|>=?)[ _]?(\d+)|(\d+)\s*[-+]")
 _BELOW = re.compile(r"(?:less[ _]than|under|below|<)[ _]?(\d+)")
-_OF_LIFE = (
-    "baby infant",
-    "toddler",
-    "child kid",
-    "teen teenager adolescent",
-    "young youth youngadult",
-    "adult",
-    "middle mid middleaged",
-    "old senior elderly",
+_LIFE_STAGES = (  # From youngest to oldest, each with its synonyms.
+    ("baby", "infant"),
+    ("toddler",),
+    ("child", "kid"),
+    ("teen", "teenager", "adolescent"),
+    ("young", "youth", "youngadult"),
+    ("adult",),
+    ("middle", "mid", "middleaged"),
+    ("old", "senior", "elderly"),
 )
-_STAGES = {word: place for place, words in enumerate(_OF_LIFE) for word in words.split()}
+_STAGE_OF_WORD = {word: stage for stage, words in enumerate(_LIFE_STAGES) for word in words}
 
 
 def span(name: str) -> Span | None:
+    """Parse a name such as `20-29`, `70+` or `under 3`. Return None if it is not a range of years."""
     text = name.strip().lower()
     if closed := _CLOSED.fullmatch(text):
         return int(closed[1]), int(closed[2])
     if above := _ABOVE.fullmatch(text):  # FairFace's "more than 70" follows 60-69, so the bound is inside.
         return int(above[1] or above[2]), math.inf
-    return (0, int(below[1]) - 1) if (below := _BELOW.fullmatch(text)) else None
+    if below := _BELOW.fullmatch(text):
+        return 0, int(below[1]) - 1
+    return None
 
 
 def spans(classes: Sequence[str]) -> list[Span] | None:
-    """None unless every class is a range."""
-    found = [each for name in classes if (each := span(name))]
-    return found if len(found) == len(classes) else None
+    """Return the range of each class, or None unless every class is a range."""
+    ranges = []
+    for name in classes:
+        years = span(name)
+        if years is None:
+            return None
+        ranges.append(years)
+    return ranges
 
 
 def is_years(name: str) -> bool:
+    """Return whether a name is a single age, such as `34` or `2.5`."""
     return bool(re.fullmatch(r"\d{1,3}(\.\d+)?", name))
 
 
 def range_holding(years: str, classes: Sequence[str]) -> int | None:
-    """The number of the class, or None for an age that falls between or beyond them."""
+    """Return the index of the class that holds an age, or None if the age falls between or beyond them.
+
+    A closed range such as `60-70` wins over an open one such as `70+`. An age in two closed ranges is refused.
+    """
     age = int(float(years))
-    holding = [(high == math.inf, n) for n, (low, high) in enumerate(spans(classes) or []) if low <= age <= high]
-    if len(closed := [classes[number] for is_open, number in holding if not is_open]) > 1:
-        raise InputError(f"The age {years} is in both {closed[0]} and {closed[1]}. Say which with --class-map.")
-    return min(holding)[1] if holding else None
+    ranges = spans(classes) or []
+    holding = [index for index, (low, high) in enumerate(ranges) if low <= age <= high]
+    closed = [index for index in holding if ranges[index][1] != math.inf]
+    if len(closed) > 1:
+        first, second = classes[closed[0]], classes[closed[1]]
+        raise InputError(f"The age {years} is in both {first} and {second}. Say which with --class-map.")
+    if closed:
+        return closed[0]
+    return holding[0] if holding else None
 
 
 def places(classes: Sequence[str], ordinal: bool) -> list[int] | None:
-    """Where each class stands in order, or None if they have none. Ages go by age, however they are listed."""
-    if found := spans(classes):
-        order = sorted(found)
-        return list(map(order.index, found))
+    """Return each class's position from lowest to highest, or None if the classes have no order.
+
+    Ranges go by age, however they are listed. Other classes go as listed if they are `ordinal`. Failing that, three or
+    more different stages of life go by age too.
+    """
+    if ranges := spans(classes):
+        return _sorted_positions(ranges)
     if ordinal:
         return list(range(len(classes)))
-    stages = [_STAGES.get(re.sub(r"[\W_]", "", name.casefold()), -1) for name in classes]
-    return list(map(sorted(stages).index, stages)) if min(stages) >= 0 and len(set(stages)) == len(stages) > 2 else None
+    stages = [_STAGE_OF_WORD.get(re.sub(r"[\W_]", "", name.casefold())) for name in classes]
+    are_distinct_stages = None not in stages and len(set(stages)) == len(stages)
+    if are_distinct_stages and len(stages) > 2:
+        return _sorted_positions(stages)
+    return None
+
+
+def _sorted_positions(values: Sequence[Any]) -> list[int]:
+    """Return where each value would stand if they were sorted. Equal values share a position."""
+    ordered = sorted(values)
+    return [ordered.index(value) for value in values]

@@ -2,12 +2,12 @@
 
 A few people rarely include the one whom the model always gets wrong, and a class that is all right shows no variance at
 all. So each end of an interval is worked out as if there were one more identity, at that extreme, in the class where it
-would count most. For an accuracy over one image a person, this is the Clopper-Pearson interval.
+would count most: the pseudo-identity. For an accuracy over one image a person, this is the Clopper-Pearson interval.
 """
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,9 @@ from scipy import special
 
 Numbers = NDArray[Any]
 TAIL = 0.025  # The chance of a miss, on each side.
-LEAST_IMAGINED = 0.7  # Of an identity, if it has many images. All of those are rarely wrong, or right.
-RANGE_DRAWS = 4000
+# The pseudo-identity counts as less than one if identities have many images, which are rarely all wrong, or all right.
+MIN_PSEUDO_COUNT = 0.7
+RANGE_DRAWS = 4000  # for simulating the range of several groups' values
 DIGITS = 12  # Further ones depend on the order of the rows.
 
 
@@ -29,86 +30,152 @@ def mean_interval(
     reach: int = 1,
     lowest_of: int = 1,
 ) -> list[float]:
-    """For the mean of `values` or, with `classes`, for the mean of the classes' means, weighted by `mix` or equally.
+    """Return the interval of the mean of `values` or, with `classes`, of the mean of the classes' means.
 
+    The classes are weighted by `mix`, or equally.
     Values are booleans, for an accuracy, or whole numbers from -`reach` to `reach`, for a difference or a signed error.
     A mean that was picked as the `lowest_of` several is low partly by chance, which moves its upper end.
     """
-    least, most = (0, 1) if values.dtype == bool else (-reach, reach)
-    spread = _Spread((values - np.float64(least)) / (most - least), identities, classes, mix)
-    low, high = spread.end(0, TAIL), spread.end(1, TAIL / lowest_of)
-    return [round(least + (most - least) * end, DIGITS) for end in (low, high)]
+    minimum, maximum = (0, 1) if values.dtype == bool else (-reach, reach)
+    width = maximum - minimum
+    mean = _ClusteredMean((values - np.float64(minimum)) / width, identities, classes, mix)
+    low = mean.bound(extreme=0, tail=TAIL)
+    high = mean.bound(extreme=1, tail=TAIL / lowest_of)
+    return [round(minimum + width * bound, DIGITS) for bound in (low, high)]
 
 
-class _Spread:
+class _Cells(NamedTuple):
+    """Rows grouped into cells, each of which is one identity's part of one class. Each array has an entry a cell."""
+
+    identities: Numbers
+    codes: Numbers  # The class.
+    sizes: Numbers
+    weights: Numbers  # The cell's share of the rows of its class.
+    means: Numbers
+
+
+def _group_into_cells(values: Numbers, identities: Numbers, codes: Numbers, class_count: int) -> _Cells:
+    _, identity_of_row = np.unique(identities, return_inverse=True)
+    cell_keys, cell_of_row = np.unique(identity_of_row * class_count + codes, return_inverse=True)
+    cell_identities, cell_codes = np.divmod(cell_keys, class_count)
+    sizes = np.bincount(cell_of_row)
+    weights = sizes / np.bincount(codes)[cell_codes]
+    means = np.bincount(cell_of_row, values) / sizes
+    return _Cells(cell_identities, cell_codes, sizes, weights, means)
+
+
+class _ClusteredMean:
     """A weighted mean of classes' means, of values from 0 to 1, and its variance from identity to identity."""
 
     def __init__(self, values: Numbers, identities: Numbers, classes: Numbers | None, mix: Numbers | None) -> None:
-        present, codes = np.unique(np.zeros(len(values), int) if classes is None else classes, return_inverse=True)
+        if classes is None:
+            classes = np.zeros(len(values), int)
+        present, codes = np.unique(classes, return_inverse=True)
         shares = np.ones(len(present)) if mix is None else mix[present]
-        self.shares = shares / shares.sum()
-        self.means = np.bincount(codes, values) / np.bincount(codes)
-        self.estimate = float(self.means @ self.shares)
+        self.class_shares = shares / shares.sum()
+        self.class_means = np.bincount(codes, values) / np.bincount(codes)
+        self.estimate = float(self.class_means @ self.class_shares)
 
-        # A cell is one identity's part of one class.
-        people = np.unique(identities, return_inverse=True)[1]
-        cells, cell_of_row = np.unique(people * len(present) + codes, return_inverse=True)
-        person, code = np.divmod(cells, len(present))
-        sizes = np.bincount(cell_of_row)
-        weights = sizes / np.bincount(codes)[code]  # Within its class.
-        cell_means = np.bincount(cell_of_row, values) / sizes
+        cells = _group_into_cells(values, identities, codes, len(present))
+        deviations = self._weighted_deviations(cells)
+        self.variance = self._sum_of_squares_by_identity(cells, deviations)
+        self.class_variances = np.bincount(cells.codes, deviations**2)
+        # One over the effective number of identities.
+        self.concentration = self._sum_of_squares_by_identity(cells, cells.weights)
 
-        # Cells lie nearer to their own class's mean than to its true one. A lone cell has only all classes' to go by.
-        counts, everyone = np.bincount(code)[code], person.max() + 1
-        centres = np.where(counts > 1, self.means[code], self.estimate)
-        shrinkage = np.where(counts > 1, (counts - 1) / counts, 1) * everyone / max(1, everyone - 1)
-        deviations = weights * (cell_means - centres) / np.sqrt(np.minimum(1, shrinkage))
-        self.variance = float(np.square(np.bincount(person, self.shares[code] * deviations)).sum())
-        self.class_variances = np.bincount(code, deviations**2)
-        self.usual_weights = np.bincount(code, weights**2)  # That of the identity of a random image.
-        self.imagined = LEAST_IMAGINED + (1 - LEAST_IMAGINED) / np.bincount(code, weights * sizes)
-        self.concentration = float(np.square(np.bincount(person, self.shares[code] * weights)).sum())
+        # In each class, the pseudo-identity is modelled on the identity of a random image.
+        self.typical_weights = np.bincount(cells.codes, cells.weights**2)
+        typical_sizes = np.bincount(cells.codes, cells.weights * cells.sizes)
+        self.pseudo_counts = MIN_PSEUDO_COUNT + (1 - MIN_PSEUDO_COUNT) / typical_sizes
 
-    def end(self, extreme: int, tail: float) -> float:
-        """The lower end for an `extreme` of 0, and the upper for 1."""
-        weights, imagined = self.usual_weights, self.imagined
-        # One more identity dilutes the others of a class that decides the variance, but hardly those of many classes.
-        dilutions = weights * np.minimum(1, self.shares**2 * weights / self.concentration)
-        moves = (extreme - self.means) * imagined * weights / (1 + imagined * dilutions)
-        mattering = int(np.argmax(np.abs(moves) * self.shares))
-        share, dilution, move, amount = (each[mattering] for each in (self.shares, dilutions, moves, imagined))
-        if abs(move) < 1e-12:
+    def _weighted_deviations(self, cells: _Cells) -> Numbers:
+        """Return how far each cell pulls its class's mean.
+
+        Cells lie nearer to their own class's mean than to its true one, which is corrected for. A cell that is alone in
+        its class has only the mean of all classes to go by.
+        """
+        cells_in_class = np.bincount(cells.codes)[cells.codes]
+        has_company = cells_in_class > 1
+        centres = np.where(has_company, self.class_means[cells.codes], self.estimate)
+        identity_count = cells.identities.max() + 1
+        class_shrinkage = np.where(has_company, (cells_in_class - 1) / cells_in_class, 1)
+        shrinkage = class_shrinkage * identity_count / max(1, identity_count - 1)
+        deviations: Numbers = cells.weights * (cells.means - centres) / np.sqrt(np.minimum(1, shrinkage))
+        return deviations
+
+    def _sum_of_squares_by_identity(self, cells: _Cells, cell_values: Numbers) -> float:
+        """Weight each cell's value by its class's share, total those by identity, and add up the squared totals."""
+        totals = np.bincount(cells.identities, self.class_shares[cells.codes] * cell_values)
+        return float(np.square(totals).sum())
+
+    def bound(self, extreme: int, tail: float) -> float:
+        """Return the interval's lower end for an `extreme` of 0, and its upper end for 1."""
+        moments = self._moments_with_pseudo_identity(extreme)
+        if moments is None:
             return float(extreme)
+        mean, variance = moments
+        # The end is a quantile of the beta distribution that has this mean and variance.
+        sample_size = max(1e-3, mean * (1 - mean) / max(variance, 1e-18) - 1)
+        alpha = sample_size * mean
+        beta = sample_size * (1 - mean)
+        if extreme:
+            return max(float(special.betaincinv(alpha, beta, 1 - tail)), self.estimate)
+        return min(float(special.betaincinv(alpha, beta, tail)), self.estimate)
 
-        # That class's variance, once the imagined identity has joined it.
-        before = self.class_variances[mattering]
-        after = (before + (dilution + 1 / amount) * move**2) / (1 + amount * dilution) ** 2
-        mean = self.estimate + share * move
-        variance = (self.variance + share**2 * (after - before)) / (1 + self.concentration / (1 + self.concentration))
-        size = max(1e-3, mean * (1 - mean) / max(variance, 1e-18) - 1)
-        found = float(special.betaincinv(size * mean, size * (1 - mean), 1 - tail if extreme else tail))
-        return max(found, self.estimate) if extreme else min(found, self.estimate)
+    def _moments_with_pseudo_identity(self, extreme: int) -> tuple[float, float] | None:
+        """Return the mean and its variance once an identity at `extreme` has joined the class where it counts most.
+
+        Return None if it would move nothing, because every value is at that extreme already.
+        """
+        weights = self.typical_weights
+        # One more identity dilutes the others of a class that decides the variance, but hardly those of many classes.
+        dilutions = weights * np.minimum(1, self.class_shares**2 * weights / self.concentration)
+        shifts = (extreme - self.class_means) * self.pseudo_counts * weights / (1 + self.pseudo_counts * dilutions)
+        code = int(np.argmax(np.abs(shifts) * self.class_shares))
+        shift = shifts[code]
+        if abs(shift) < 1e-12:
+            return None
+
+        share = self.class_shares[code]
+        dilution = dilutions[code]
+        pseudo_count = self.pseudo_counts[code]
+        old_class_variance = self.class_variances[code]
+        added_variance = (dilution + 1 / pseudo_count) * shift**2
+        new_class_variance = (old_class_variance + added_variance) / (1 + pseudo_count * dilution) ** 2
+        variance = self.variance + share**2 * (new_class_variance - old_class_variance)
+        small_sample_factor = 1 + self.concentration / (1 + self.concentration)
+        return self.estimate + share * shift, variance / small_sample_factor
 
 
 def gap_interval(estimates: Sequence[float], intervals: Sequence[Sequence[float]], largest_of: int = 1) -> list[float]:
-    """For the best of some groups' values less the worst, if that gap was picked as the `largest_of` several.
+    """Return the interval of the best of some groups' values less the worst.
 
     The largest of many differences is above zero even if the groups are alike. So the lower end is the largest that
-    holds for all pairs at once (Tukey), each pair's interval being joined from its groups' (Newcombe).
+    holds for all pairs at once (Tukey), each pair's interval being joined from its groups' (Newcombe). It is lower
+    still for a gap that was picked as the `largest_of` several.
     """
-    value, (low, high) = np.array(estimates), np.array(intervals).T
-    gaps, pairs = value[:, None] - value, ~np.eye(len(value), dtype=bool)
-    below = gaps - _widening(len(value), largest_of) * np.hypot((value - low)[:, None], high - value)
-    above = gaps + np.hypot((high - value)[:, None], value - low)
-    return [max(0.0, float(below[pairs].max())), min(1.0, float(above[pairs].max()))]
+    values = np.array(estimates)
+    lows, highs = np.array(intervals).T
+    margins_below = values - lows
+    margins_above = highs - values
+
+    # In these matrices, an entry is for its row's group less its column's.
+    gaps = values[:, None] - values
+    widening = _multiple_comparison_factor(len(values), largest_of)
+    lower_ends = gaps - widening * np.hypot(margins_below[:, None], margins_above)
+    upper_ends = gaps + np.hypot(margins_above[:, None], margins_below)
+    is_pair = ~np.eye(len(values), dtype=bool)
+    return [max(0.0, float(lower_ends[is_pair].max())), min(1.0, float(upper_ends[is_pair].max()))]
 
 
 @cache
-def _widening(groups: int, families: int) -> float:
-    """By how much the range of many groups' values exceeds the difference of two, by chance."""
+def _multiple_comparison_factor(groups: int, families: int) -> float:
+    """Return how many times the range of many groups' values exceeds the difference of two, by chance."""
     if families > 1:  # Bonferroni's bound, since draws would be too few so far out.
-        critical = -special.ndtri(TAIL / (families * groups * (groups - 1) / 2))
+        comparisons = families * groups * (groups - 1) / 2
+        critical = -special.ndtri(TAIL / comparisons)
     else:
         noise = np.random.default_rng(0).standard_normal((RANGE_DRAWS, groups))
         critical = np.quantile(np.ptp(noise, axis=1), 1 - 2 * TAIL) / np.sqrt(2)
-    return max(1.0, float(critical / -special.ndtri(TAIL)))
+    critical_for_one_pair = -special.ndtri(TAIL)
+    return max(1.0, float(critical / critical_for_one_pair))
