@@ -8,35 +8,49 @@ from numpy.typing import NDArray
 
 
 class Quotas:
-    """Largest-remainder quotas, the same at every step unless that would put a class over 10% off its share."""
+    """Shares each batch out among the classes in proportion to their `weights`.
+
+    Every step has the same largest-remainder quotas, unless those would put a class over 10% off its share. Then
+    `carries` is true: each class gets its share rounded down, and the spare slots go to different classes from step to
+    step, so that the fractions are made up over time.
+    """
 
     def __init__(self, weights: Sequence[int], batch_size: int) -> None:
         total = sum(weights)
-        floors, remainders = zip(*(divmod(weight * batch_size, total) for weight in weights), strict=True)
-        spare = batch_size - sum(floors)
-        fixed = list(floors)
-        for number in sorted(range(len(weights)), key=lambda number: -remainders[number])[:spare]:
-            fixed[number] += 1
+        floors = [weight * batch_size // total for weight in weights]
+        remainders = [weight * batch_size % total for weight in weights]
+        spare_slots = batch_size - sum(floors)
+
+        rounded = list(floors)
+        largest_remainder_first = sorted(range(len(weights)), key=lambda code: -remainders[code])
+        for code in largest_remainder_first[:spare_slots]:
+            rounded[code] += 1
+
+        # A class's share is `weight * batch_size / total`. Both sides are multiplied out, to stay in whole numbers.
         self.carries = any(
             10 * abs(quota * total - weight * batch_size) > weight * batch_size
-            for quota, weight in zip(fixed, weights, strict=True)
+            for quota, weight in zip(rounded, weights, strict=True)
         )
-        self._each_step = np.array(floors if self.carries else fixed, np.int64)
-        self._spare = spare if self.carries else 0
-        self._sums = [0, *accumulate(remainders)]
+        self._fixed_quotas = np.array(floors if self.carries else rounded, np.int64)
+        self._spare_slots = spare_slots if self.carries else 0
+        self._cumulative_remainders = [0, *accumulate(remainders)]
 
     def before(self, step: int) -> NDArray[np.int64]:
-        """How many samples of each class the steps before `step` have used."""
-        used = self._each_step * step
-        # The spare places are shared out by halving the classes again and again. Both halves of a rounded split
+        """Return how many samples of each class the steps before `step` have used."""
+        used = self._fixed_quotas * step
+        # The spare slots are shared out by halving the classes again and again. Both halves of a rounded split
         # only ever grow with the number shared, so that no step has a negative quota, and any step is as quick.
-        pending = [(0, len(used), self._spare * step)]
+        cumulative = self._cumulative_remainders
+        pending = [(0, len(used), self._spare_slots * step)]  # A range of classes, and the slots that it gets.
         while pending:
-            low, high, places = pending.pop()
-            if high - low == 1:
-                used[low] += places
-            elif places:
-                middle, whole = (low + high) // 2, self._sums[high] - self._sums[low]
-                left = (2 * places * (self._sums[middle] - self._sums[low]) + whole) // (2 * whole)
-                pending += [(low, middle, left), (middle, high, places - left)]
+            start, stop, slots = pending.pop()
+            if stop - start == 1:
+                used[start] += slots
+            elif slots:
+                middle = (start + stop) // 2
+                left_weight = cumulative[middle] - cumulative[start]
+                range_weight = cumulative[stop] - cumulative[start]
+                left_slots = (2 * slots * left_weight + range_weight) // (2 * range_weight)  # Rounded to the nearest.
+                pending.append((start, middle, left_slots))
+                pending.append((middle, stop, slots - left_slots))
         return used

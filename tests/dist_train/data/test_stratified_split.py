@@ -14,23 +14,23 @@ def test_groups_stay_whole_every_class_stays_in_training_and_row_order_has_no_sa
     held = stratified_group_split(groups, codes, fraction, "validation")
     assert not set(groups[held]) & set(groups[~held])
     assert set(codes[~held]) == set(codes)
-    assert (stratified_group_split(groups[::-1], codes[::-1], fraction, "validation")[::-1] == held).all()
+    held_in_reverse = stratified_group_split(groups[::-1], codes[::-1], fraction, "validation")
+    assert (held_in_reverse[::-1] == held).all()
 
 
 def test_a_class_of_two_identities_gives_up_one_and_a_class_of_one_gives_up_none():
     groups = np.concatenate([np.arange(1000), np.repeat([2000, 2001, 3000], 50)])
     codes = np.repeat([0, 1, 2], [1000, 100, 50])
-    assert np.bincount(codes[stratified_group_split(groups, codes, 0.1, "validation")], minlength=3).tolist() == [
-        100,
-        50,
-        0,
-    ]
+    held = stratified_group_split(groups, codes, 0.1, "validation")
+    held_by_class = np.bincount(codes[held], minlength=3)
+    assert held_by_class.tolist() == [100, 50, 0]
 
 
-def test_adiences_albums_which_span_age_groups_are_carved_near_to_a_tenth_of_each(shared):
+def test_adiences_albums_which_span_age_groups_are_split_near_to_a_tenth_of_each(shared):
     dataset = open_dataset(BuildSettings(format="adience"), [], [shared / "adience"])
     entries = [entry for entries in dataset.listed.values() for entry in entries if entry.labels["age_group"]]
-    groups = np.unique([entry.identity for entry in entries], return_inverse=True)[1]
+    _, groups = np.unique([entry.identity for entry in entries], return_inverse=True)
     codes = np.array([AGES.index(entry.labels["age_group"]) for entry in entries])
     held = stratified_group_split(groups, codes, 0.1, "validation")
-    np.testing.assert_allclose(np.bincount(codes[held]) / np.bincount(codes), 0.1, atol=0.025)
+    held_shares = np.bincount(codes[held]) / np.bincount(codes)
+    np.testing.assert_allclose(held_shares, 0.1, atol=0.025)
