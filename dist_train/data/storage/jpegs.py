@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-T = TypeVar("T")
 Samples = NDArray[np.uint64]  # A row for each sample, with these columns:
 SHARD, OFFSET, SIZE, CHECKSUM = range(4)
-OPEN_SHARDS = 128
+_Read = tuple[int, int, int, int]  # A sample's position in its batch, and its offset, size and checksum.
+OPEN_SHARDS = 128  # How many files stay open between batches, by default.
 
 
 class Unreadable(Exception):
@@ -23,11 +23,11 @@ class Unreadable(Exception):
 
     def __init__(self, places: list[int]) -> None:
         super().__init__(places)
-        self.places = places
+        self.places = places  # Their positions in the batch.
 
 
 class _OpenShard:
-    """Closes when the last thread lets go of it."""
+    """An open shard file, which closes when the last thread lets go of it."""
 
     def __init__(self, path: str, folder: int | None) -> None:
         self.descriptor = os.open(path, os.O_RDONLY, dir_fd=folder)
@@ -35,58 +35,75 @@ class _OpenShard:
 
 
 class ShardFiles:
-    """Where each shard of a set lies on this node, if it is there."""
+    """Reads samples from those shards of a set that lie on this node. It can be sent to a loader process."""
 
     def __init__(self, paths: Sequence[str] = (), folder: int | None = None, keep_open: int = OPEN_SHARDS) -> None:
-        """Relative `paths` start from the open `folder`. At most `keep_open` files stay open between batches."""
-        self.paths, self.folder, self._keep_open = paths, folder, keep_open
+        """Relative `paths` start from the descriptor `folder`. At most `keep_open` files stay open between batches."""
+        self.paths = paths
+        self.folder = folder
+        self._keep_open = keep_open
         self._open = lru_cache(keep_open)(lambda shard: _OpenShard(paths[shard], folder))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Leave the open files out of a pickled copy."""
         return ShardFiles, (self.paths, self.folder, self._keep_open)
 
     def read(self, samples: Samples) -> list[bytes | None]:
-        """None for a sample that is absent or damaged."""
-        by_shard = defaultdict[int, list[tuple[int, int, int, int]]](list)
-        for place, (shard, offset, size, checksum) in enumerate(samples.tolist()):
-            by_shard[shard].append((place, offset, size, checksum))
-        if hasattr(os, "posix_fadvise"):  # So that a cold disk works on the whole batch at once.
-            for file, wanted in self._opened(by_shard):
-                for _, offset, size, _ in wanted:
-                    os.posix_fadvise(file.descriptor, offset, size, os.POSIX_FADV_WILLNEED)
-        found: list[bytes | None] = [None] * len(samples)
-        for file, wanted in self._opened(by_shard):
-            for place, offset, size, checksum in wanted:
+        """Return each sample's JPEG, or None for one that is absent or damaged."""
+        reads_by_shard: dict[int, list[_Read]] = defaultdict(list)
+        for position, (shard, offset, size, checksum) in enumerate(samples.tolist()):
+            reads_by_shard[shard].append((position, offset, size, checksum))
+        self._announce(reads_by_shard)
+
+        contents: list[bytes | None] = [None] * len(samples)
+        for file, reads in self._open_present(reads_by_shard):
+            for position, offset, size, checksum in reads:
                 content = os.pread(file.descriptor, size, offset)
                 if xxhash.xxh3_64_intdigest(content) == checksum:
-                    found[place] = content
-        return found
+                    contents[position] = content
+        return contents
 
-    def _opened(self, by_shard: dict[int, T]) -> Iterator[tuple[_OpenShard, T]]:
-        """Passes over the shards that are not there."""
-        for shard, wanted in by_shard.items():
+    def _announce(self, reads_by_shard: dict[int, list[_Read]]) -> None:
+        """Tell the kernel of all the reads to come, so that a cold disk works on the whole batch at once."""
+        if not hasattr(os, "posix_fadvise"):
+            return
+        for file, reads in self._open_present(reads_by_shard):
+            for _, offset, size, _ in reads:
+                os.posix_fadvise(file.descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+
+    def _open_present(self, reads_by_shard: dict[int, list[_Read]]) -> Iterator[tuple[_OpenShard, list[_Read]]]:
+        """Yield each shard's open file with its reads, passing over the shards that are not there."""
+        for shard, reads in reads_by_shard.items():
             with suppress(FileNotFoundError):
-                yield self._open(shard), wanted
+                yield self._open(shard), reads
 
 
 class Jpegs(NamedTuple):
-    """A batch's JPEGs, still to be read, except for those that are `given` by their place in the batch."""
+    """A batch's JPEGs, which are still to be read from the shards unless their bytes are `given`."""
 
     samples: Samples
-    given: dict[int, bytes]
+    given: dict[int, bytes]  # By position in the batch.
 
     @classmethod
     def of(cls, contents: Sequence[bytes]) -> "Jpegs":
+        """Make a batch of JPEGs that are all in memory already."""
         samples = np.zeros((len(contents), 4), np.uint64)
         samples[:, SIZE] = [len(content) for content in contents]
         return cls(samples, dict(enumerate(contents)))
 
     def read(self, files: ShardFiles) -> list[bytes]:
-        places = [place for place in range(len(self.samples)) if place not in self.given]
-        found = dict(zip(places, files.read(self.samples[places]), strict=True)) | self.given
-        if missing := [place for place in places if found[place] is None]:
+        """Return every JPEG of the batch, or raise `Unreadable` with the positions of those that `files` lack."""
+        to_read = [position for position in range(len(self.samples)) if position not in self.given]
+        contents = dict(self.given)
+        missing = []
+        for position, content in zip(to_read, files.read(self.samples[to_read]), strict=True):
+            if content is None:
+                missing.append(position)
+            else:
+                contents[position] = content
+        if missing:
             raise Unreadable(missing)
-        return [found[place] or b"" for place in range(len(self.samples))]
+        return [contents[position] for position in range(len(self.samples))]
 
 
 def pack(out: NDArray[np.uint8], jpegs: Sequence[bytes]) -> None:
