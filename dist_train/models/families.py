@@ -1,4 +1,4 @@
-"""How gently each family of backbones must be fine-tuned. Our own recipes' rates are those of the first."""
+"""How gently each family of backbones must be fine-tuned. Our own recipes' rates are for networks with BatchNorm."""
 
 from typing import Any, NamedTuple
 
@@ -10,37 +10,53 @@ from shards.errors import InputError
 
 
 class Family(NamedTuple):
-    """docs/performance.md has the trials behind these values."""
+    """The fine-tuning defaults for a kind of network. docs/performance.md has the trials behind these values."""
 
-    name: str
-    rate_factor: float
+    name: str  # As messages describe it.
+    rate_factor: float  # Multiplies the recipe's learning rate.
     warmup_steps: int
-    layer_decay: float
+    layer_decay: float  # See `rate_scales`.
 
 
-BATCH_NORMALISED = Family("a network with BatchNorm", 1.0, 0, 1.0)
+BATCH_NORMALISED = Family("a network with BatchNorm", rate_factor=1.0, warmup_steps=0, layer_decay=1.0)
 # Nothing rescales their activations, so Adam's first full-size steps kill units for good.
-UNNORMALISED = Family("a network with no normalisation, such as a VGG", 0.1, 200, 1.0)
-LAYER_NORMALISED = Family("a transformer or another network with LayerNorm", 0.07, 200, 0.8)
+UNNORMALISED = Family(
+    "a network with no normalisation, such as a VGG", rate_factor=0.1, warmup_steps=200, layer_decay=1.0
+)
+LAYER_NORMALISED = Family(
+    "a transformer or another network with LayerNorm", rate_factor=0.07, warmup_steps=200, layer_decay=0.8
+)
 
 
 def family_of(network: nn.Module) -> Family:
-    """By the kind of normalisation that most of its layers have."""
-    batch_norms = sum(isinstance(layer, _BatchNorm) for layer in network.modules())
-    others = sum("Norm" in type(layer).__name__ for layer in network.modules() if not isinstance(layer, _BatchNorm))
-    if others > batch_norms:
+    """Return a network's family, going by the kind of normalisation layer that it has most of."""
+    batch_norms = 0
+    other_norms = 0
+    for layer in network.modules():
+        if isinstance(layer, _BatchNorm):
+            batch_norms += 1
+        elif "Norm" in type(layer).__name__:
+            other_norms += 1
+    if other_norms > batch_norms:
         return LAYER_NORMALISED
     return BATCH_NORMALISED if batch_norms else UNNORMALISED
 
 
 def rate_scales(network: Any, layer_decay: float) -> dict[str, float]:
-    """For each parameter's name: 1 in the head, and `layer_decay` times less for each block before it."""
-    scales = dict.fromkeys(dict(network.named_parameters()), 1.0)
+    """Return a factor on the learning rate for each parameter's name.
+
+    It is 1 in the head, and is multiplied by `layer_decay` for each block further from there.
+    """
+    scales = {name: 1.0 for name, _ in network.named_parameters()}
     if layer_decay == 1:
         return scales
-    trunk, prefix = (network.trunk, "trunk.") if hasattr(network, "trunk") else (network, "")
+    has_new_head = hasattr(network, "trunk")
+    trunk = network.trunk if has_new_head else network
+    prefix = "trunk." if has_new_head else ""
     if not hasattr(trunk, "group_matcher"):
         raise InputError("--layer-decay needs one of timm's backbones, which say what their blocks are.")
     depths = group_parameters(trunk, trunk.group_matcher(coarse=False), reverse=True)
     deepest = max(depths.values())
-    return scales | {prefix + name: layer_decay ** (deepest - depth) for name, depth in depths.items()}
+    for name, depth in depths.items():
+        scales[prefix + name] = layer_decay ** (deepest - depth)
+    return scales

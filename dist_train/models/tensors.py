@@ -14,12 +14,12 @@ Tensors = Mapping[str, torch.Tensor]
 
 
 def snapshot(tensors: Tensors) -> Tensors:
-    """A copy in host memory, which training will not change."""
+    """Return a copy in host memory, which training will not change."""
     return {name: value.detach().to("cpu", copy=True) for name, value in tensors.items()}
 
 
 def save(tensors: Tensors, path: Path) -> str:
-    """Returns the file's checksum."""
+    """Write the tensors to `path`, and return the file's checksum."""
     plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
     try:
         save_file(plain, path)
@@ -32,4 +32,5 @@ def save(tensors: Tensors, path: Path) -> str:
 
 
 def is_whole(path: Path, expected: str) -> bool:
+    """Return whether the file exists and has the `expected` checksum."""
     return path.is_file() and checksum(path) == expected

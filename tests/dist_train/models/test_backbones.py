@@ -6,18 +6,21 @@ from safetensors.torch import load_file, save_file
 
 from dist_train.models import backbones
 from dist_train.models.dense import DenseWherePossible
+from dist_train.models.published import PUBLISHED
 from shards.errors import InputError
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backbone", [name for name in backbones.BACKBONES if name not in backbones.PUBLISHED])
+@pytest.mark.parametrize("backbone", [name for name in backbones.BACKBONES if name not in PUBLISHED])
 def test_each_backbone_starts_from_imagenet_and_trains_every_layer_at_both_sizes(backbone):
     name = backbones.architecture(backbone)
     path = backbones.pretrained_file(name)
     model = backbones.create(name, 4, 96, weights=path)
-    published, ours = load_file(path), model.network.state_dict()
-    same = [key for key in ours if ours[key].shape == published[key].shape and torch.equal(ours[key], published[key])]
-    assert len([key for key in ours if key not in same and "num_batches" not in key]) == 2  # The last layer.
+    published = load_file(path)
+    ours = model.network.state_dict()
+    changed = [key for key in ours if "num_batches" not in key and not torch.equal(ours[key], published[key])]
+    assert len(changed) == 2  # The last layer's weight and bias.
+
     assert model(torch.zeros(2, 3, 224, 224, dtype=torch.uint8)).shape == (2, 4)
     logits = model(torch.randint(0, 256, (2, 3, 96, 96), dtype=torch.uint8))
     assert logits.abs().max() < 3
@@ -28,7 +31,8 @@ def test_each_backbone_starts_from_imagenet_and_trains_every_layer_at_both_sizes
 def test_normalisation_is_the_first_layer():
     model = backbones.create("test_resnet", 3, 32).eval()
     images = torch.randint(0, 256, (2, 3, 32, 32), dtype=torch.uint8)
-    mean, std = (torch.tensor(model.network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    mean = torch.tensor(model.network.pretrained_cfg["mean"]).view(3, 1, 1)
+    std = torch.tensor(model.network.pretrained_cfg["std"]).view(3, 1, 1)
     torch.testing.assert_close(model(images), model.network((images / 255 - mean) / std))
 
 
@@ -63,5 +67,6 @@ def test_the_weights_folder_comes_before_any_download(tmp_path, monkeypatch):
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("side", [3, 4])
 def test_a_dense_layer_is_the_convolution_that_it_stands_for(layout, side):
-    layer, inputs = DenseWherePossible(5, 4, 3).to(memory_format=layout), torch.randn(2, 5, side, side)
+    layer = DenseWherePossible(5, 4, 3).to(memory_format=layout)
+    inputs = torch.randn(2, 5, side, side)
     torch.testing.assert_close(layer(inputs), torch.conv2d(inputs, layer.weight, layer.bias))

@@ -9,15 +9,18 @@ from torch.nn import functional
 from dist_train.models import backbones
 from shards.errors import InputError
 
-BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
+VGG_BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # Each block's channels, and its number of layers.
 
 
-def vggface_file(path):
+def write_vggface_file(path):
+    """Save random weights with the published file's keys and shapes, and return them."""
     torch.manual_seed(0)
-    shapes, before = {}, 3
-    for block, (width, depth) in enumerate(BLOCKS, 1):
+    shapes = {}
+    in_channels = 3
+    for block, (channels, depth) in enumerate(VGG_BLOCKS, 1):
         for layer in range(1, depth + 1):
-            shapes[f"conv{block}_{layer}"], before = (width, before, 3, 3), width
+            shapes[f"conv{block}_{layer}"] = (channels, in_channels, 3, 3)
+            in_channels = channels
     shapes |= {"fc6": (4096, 25088), "fc7": (4096, 4096), "fc8": (2622, 4096)}
     state = {f"{name}.weight": nn.init.kaiming_uniform_(torch.empty(shape)) for name, shape in shapes.items()}
     state |= {f"{name}.bias": torch.randn(shape[0]) for name, shape in shapes.items()}
@@ -25,30 +28,44 @@ def vggface_file(path):
     return state
 
 
+def vggface_forward(state, images):
+    """Return the flattened feature maps, the last hidden layer and the logits, computed from the published keys."""
+
+    def parameters(layer):
+        return state[f"{layer}.weight"], state[f"{layer}.bias"]
+
+    maps = images - torch.tensor([129.1863, 104.7624, 93.5940]).view(3, 1, 1)
+    for block, (_, depth) in enumerate(VGG_BLOCKS, 1):
+        for layer in range(1, depth + 1):
+            maps = functional.conv2d(maps, *parameters(f"conv{block}_{layer}"), padding=1).relu()
+        maps = functional.max_pool2d(maps, 2)
+    features = maps.flatten(1)
+    hidden = functional.linear(features, *parameters("fc6")).relu()
+    hidden = functional.linear(hidden, *parameters("fc7")).relu()
+    return features, hidden, functional.linear(hidden, *parameters("fc8"))
+
+
 @pytest.mark.slow
 @torch.no_grad()
 def test_vggface_matches_a_forward_pass_through_the_published_keys(tmp_path):
-    state, images = vggface_file(tmp_path / "vgg.pth"), torch.randint(256, (1, 3, 224, 224), dtype=torch.uint8)
-    x = images - torch.tensor([129.1863, 104.7624, 93.5940]).view(3, 1, 1)
-    for block, (_, depth) in enumerate(BLOCKS, 1):
-        for name in (f"conv{block}_{layer}" for layer in range(1, depth + 1)):
-            x = functional.conv2d(x, state[f"{name}.weight"], state[f"{name}.bias"], padding=1).relu()
-        x = functional.max_pool2d(x, 2)
-    pooled = x = x.flatten(1)
-    for name in ("fc6", "fc7"):
-        x = functional.linear(x, state[f"{name}.weight"], state[f"{name}.bias"]).relu()
-    logits = functional.linear(x, state["fc8.weight"], state["fc8.bias"])
-    close = {"rtol": 1e-3, "atol": 1e-4 * float(logits.abs().max())}
-    torch.testing.assert_close(backbones.pretrained("vggface", 224, tmp_path / "vgg.pth")(images), logits, **close)
+    path = tmp_path / "vgg.pth"
+    state = write_vggface_file(path)
+    images = torch.randint(256, (1, 3, 224, 224), dtype=torch.uint8)
+    features, hidden, logits = vggface_forward(state, images)
+    tolerance = {"rtol": 1e-3, "atol": 1e-4 * float(logits.abs().max())}
+    torch.testing.assert_close(backbones.pretrained("vggface", 224, path)(images), logits, **tolerance)
 
-    tuned = backbones.create("vggface", 4, 224, weights=tmp_path / "vgg.pth").eval()
-    last = tuned.network.get_classifier()
-    torch.testing.assert_close(tuned(images), functional.linear(x, last.weight, last.bias), **close)
-    assert tuned(images[..., :96, :96]).shape == (1, 4)
-    headed = backbones.create("vggface", 8, 224, weights=tmp_path / "vgg.pth", head=[16]).eval()
-    torch.testing.assert_close(headed(images), headed.network.head(pooled), **close)
+    with_new_last_layer = backbones.create("vggface", 4, 224, weights=path).eval()
+    last_layer = with_new_last_layer.network.get_classifier()
+    expected = functional.linear(hidden, last_layer.weight, last_layer.bias)
+    torch.testing.assert_close(with_new_last_layer(images), expected, **tolerance)
+    assert with_new_last_layer(images[..., :96, :96]).shape == (1, 4)
+
+    with_new_head = backbones.create("vggface", 8, 224, weights=path, head=[16]).eval()
+    torch.testing.assert_close(with_new_head(images), with_new_head.network.head(features), **tolerance)
+
     with pytest.raises(InputError, match="does not hold weights for vgg16"):
-        backbones.create("vgg16.tv_in1k", 4, 224, weights=tmp_path / "vgg.pth")
+        backbones.create("vgg16.tv_in1k", 4, 224, weights=path)
 
 
 @pytest.mark.parametrize("size", [96, 224])
@@ -65,7 +82,8 @@ def test_googlenet_matches_torchvisions_with_its_input_transform(tmp_path, size)
     torch.testing.assert_close(ours(images), theirs(inputs), atol=1e-2, rtol=0)
     assert (theirs(inputs) - theirs(inputs.flip(1))).abs().max() > 0.1
     for head in (None, [8]):
-        assert backbones.create("googlenet", 5, size, 0.5, tmp_path / "googlenet.pth", head)(images).shape == (4, 5)
+        model = backbones.create("googlenet", 5, size, dropout=0.5, weights=tmp_path / "googlenet.pth", head=head)
+        assert model(images).shape == (4, 5)
 
 
 def test_a_file_that_is_not_the_published_one_needs_to_be_named(tmp_path, monkeypatch):
