@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn import functional
 
 from dist_train.models.classifier import Classifier
@@ -11,47 +12,75 @@ from shards.errors import InputError
 
 
 class NoMaps(InputError):
-    pass
+    """The network is of a kind for which no activation maps can be drawn."""
 
 
 def activation_maps(model: Classifier, images: torch.Tensor, targets: torch.Tensor | None) -> torch.Tensor:
-    """N×H×W, each from 0 to 1, for the `targets`, or else for each image's strongest output."""
+    """Return N×H×W maps, each from 0 to 1, for the `targets`, or else for each image's strongest output."""
     trunk = getattr(model.network, "trunk", model.network)
     model.requires_grad_(False)  # So that only the layers after the features get a backward pass.
     with torch.enable_grad():
         features, logits = _features_and_logits(model, trunk, images)
-        chosen = logits.argmax(dim=1) if targets is None else targets
-        (gradients,) = torch.autograd.grad(logits.gather(1, chosen[:, None]).sum(), features)
-    features, gradients = (_as_grid(trunk, values.detach().float()) for values in (features, gradients))
-    coarse = (gradients.mean(dim=(2, 3), keepdim=True) * features).sum(dim=1, keepdim=True).relu()
-    return normalise(functional.interpolate(normalise(coarse), images.shape[2:], mode="bilinear")[:, 0])
+        if targets is None:
+            targets = logits.argmax(dim=1)
+        target_logits = logits.gather(1, targets[:, None])
+        (gradients,) = torch.autograd.grad(target_logits.sum(), features)
+
+    feature_grid = _as_grid(trunk, features.detach().float())
+    gradient_grid = _as_grid(trunk, gradients.detach().float())
+    channel_weights = gradient_grid.mean(dim=(2, 3), keepdim=True)
+    coarse = (channel_weights * feature_grid).sum(dim=1, keepdim=True).relu()
+    full_size = functional.interpolate(normalise(coarse), images.shape[2:], mode="bilinear")
+    return normalise(full_size[:, 0])
 
 
 def normalise(maps: torch.Tensor) -> torch.Tensor:
+    """Scale each map to run from 0 to 1."""
     maps = maps - maps.amin(dim=(-2, -1), keepdim=True)
     return maps / (maps.amax(dim=(-2, -1), keepdim=True) + 1e-7)
 
 
 def _features_and_logits(model: Classifier, trunk: Any, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    network, inputs = model.network, model.normalised(images)
-    if not getattr(trunk, "num_prefix_tokens", 0):
+    """Return the features that maps are drawn from, and logits that can be differentiated with respect to them."""
+    network = model.network
+    inputs = model.normalised(images)
+    if not _prefix_token_count(trunk):
         features = network.forward_features(inputs).requires_grad_()
         return features, network.forward_head(features.clone())
+
     # A transformer's head may read only its class token, which the patches last reach in the final attention.
-    if not (layer := getattr(getattr(trunk, "blocks", [None])[-1], "norm1", None)):
-        raise NoMaps(f"There are no activation maps for a {type(trunk).__name__}, whose last attention is not known.")
-    caught = []
-    with layer.register_forward_hook(lambda _, __, output: caught.append(output.requires_grad_())):
+    captured = []
+
+    def capture(_layer: nn.Module, _inputs: Any, output: torch.Tensor) -> None:
+        captured.append(output.requires_grad_())
+
+    with _norm_before_last_attention(trunk).register_forward_hook(capture):
         logits = network(inputs)
-    return caught[0], logits
+    return captured[0], logits
+
+
+def _prefix_token_count(trunk: Any) -> int:
+    """Return how many tokens, such as the class token, a transformer puts before those of the patches."""
+    return getattr(trunk, "num_prefix_tokens", 0)
+
+
+def _norm_before_last_attention(trunk: Any) -> nn.Module:
+    last_block = trunk.blocks[-1] if hasattr(trunk, "blocks") else None
+    layer: nn.Module | None = getattr(last_block, "norm1", None)
+    if not layer:
+        raise NoMaps(f"There are no activation maps for a {type(trunk).__name__}, whose last attention is not known.")
+    return layer
 
 
 def _as_grid(trunk: Any, values: torch.Tensor) -> torch.Tensor:
-    """N×C×H×W."""
+    """Arrange features, or their gradients, as N×C×H×W. They may come as tokens, or with their channels last."""
     if values.ndim == 3:
-        values = values[:, getattr(trunk, "num_prefix_tokens", 0) :]
-        if (side := math.isqrt(values.shape[1])) ** 2 == values.shape[1] > 1:
-            return values.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        patches = values[:, _prefix_token_count(trunk) :]
+        patch_count = patches.shape[1]
+        side = math.isqrt(patch_count)
+        if side > 1 and side**2 == patch_count:
+            return patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
     if values.ndim != 4:
         raise NoMaps(f"There are no activation maps for a {type(trunk).__name__}, whose features form no grid.")
-    return values.permute(0, 3, 1, 2) if getattr(trunk, "output_fmt", "") == "NHWC" else values
+    has_channels_last = getattr(trunk, "output_fmt", "") == "NHWC"
+    return values.permute(0, 3, 1, 2) if has_channels_last else values

@@ -7,39 +7,54 @@ import torch
 from dist_train.models.classifier import Classifier
 from dist_train.runtime.hardware import autocast, precision_for
 
-AT_A_TIME = 8
-RATE = 0.05
+BATCH_SIZE = 8
+LEARNING_RATE = 0.05
 COLOURFULNESS = 0.4  # How freely the channels may differ, against how freely they move together.
 
 
 def maximise(model: Classifier, outputs: Sequence[int], size: int, steps: int) -> torch.Tensor:
-    """uint8, N×3×H×W.
+    """Return an image for each of the `outputs`, found by gradient ascent on its logit, as uint8 N×3×H×W.
 
     Ascent on plain pixels ends in noise. So the image is a spectrum that favours low frequencies, as photos do, and it
-    is shifted at random before each look (Olah, Mordvintsev and Schubert, 2017).
+    is shifted at random before each step (Olah, Mordvintsev and Schubert, 2017).
     """
     model.requires_grad_(False)
-    chunks = torch.tensor(outputs, device=model.mean.device).split(AT_A_TIME)
-    return torch.cat([_ascend(model, chunk, size, steps) for chunk in chunks])
+    batches = torch.tensor(outputs, device=model.mean.device).split(BATCH_SIZE)
+    return torch.cat([_ascend(model, batch, size, steps) for batch in batches])
 
 
 @torch.enable_grad()
 def _ascend(model: Classifier, outputs: torch.Tensor, size: int, steps: int) -> torch.Tensor:
-    device, random = outputs.device, torch.Generator().manual_seed(0)
-    frequency = torch.hypot(torch.fft.fftfreq(size)[:, None], torch.fft.rfftfreq(size)).clamp(min=1 / size).to(device)
-    start = 0.01 * torch.randn(3, *frequency.shape, 2, generator=random)
-    spectrum = start.repeat(len(outputs), 1, 1, 1, 1).to(device).requires_grad_()
+    device = outputs.device
+    generator = torch.Generator().manual_seed(0)
+    frequencies = _frequencies(size).to(device)
+    initial = 0.01 * torch.randn(3, *frequencies.shape, 2, generator=generator)  # The last axis is real, imaginary.
+    spectra = initial.repeat(len(outputs), 1, 1, 1, 1).to(device).requires_grad_()
+    optimizer = torch.optim.Adam([spectra], LEARNING_RATE, maximize=True)
+    precision = "bf16" if precision_for("auto", model, device) == "bf16" else "fp32"
 
-    def images() -> torch.Tensor:
-        planes = torch.fft.irfft2(torch.view_as_complex(spectrum) / frequency, (size, size), norm="ortho") / 4
-        return 255 * planes.mean(dim=1, keepdim=True).lerp(planes, COLOURFULNESS).sigmoid()
-
-    optimizer = torch.optim.Adam([spectrum], RATE, maximize=True)
-    precision, reach = precision_for("auto", model, device), size // 16
-    for shift in torch.randint(-reach, reach + 1, (steps, 2), generator=random).tolist():
-        with autocast("bf16" if precision == "bf16" else "fp32", device):
-            logits = model(images().roll(shift, (2, 3)).contiguous(memory_format=torch.channels_last))
+    max_shift = size // 16
+    shifts = torch.randint(-max_shift, max_shift + 1, (steps, 2), generator=generator)
+    for shift in shifts.tolist():
+        with autocast(precision, device):
+            shifted = _render(spectra, frequencies, size).roll(shift, (2, 3))
+            logits = model(shifted.contiguous(memory_format=torch.channels_last))
         optimizer.zero_grad()
         logits.gather(1, outputs[:, None]).sum().backward()
         optimizer.step()
-    return images().detach().round().byte().cpu()
+    return _render(spectra, frequencies, size).detach().round().byte().cpu()
+
+
+def _frequencies(size: int) -> torch.Tensor:
+    """Return the frequency of each term of an image's spectrum. The constant term's is raised from 0 to the lowest."""
+    vertical = torch.fft.fftfreq(size)[:, None]
+    horizontal = torch.fft.rfftfreq(size)
+    return torch.hypot(vertical, horizontal).clamp(min=1 / size)
+
+
+def _render(spectra: torch.Tensor, frequencies: torch.Tensor, size: int) -> torch.Tensor:
+    """Turn spectra into RGB images with values from 0 to 255."""
+    weighted = torch.view_as_complex(spectra) / frequencies
+    channels: torch.Tensor = torch.fft.irfft2(weighted, (size, size), norm="ortho") / 4
+    grey = channels.mean(dim=1, keepdim=True)
+    return 255 * grey.lerp(channels, COLOURFULNESS).sigmoid()

@@ -1,5 +1,6 @@
 """Drawing maps over faces, and laying pictures out as a labelled sheet."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import cv2
@@ -7,35 +8,62 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-TILE, GAP, LINE, ACROSS = 176, 6, 22, 8
+TILE_SIDE = 176  # pixels
+GAP = 6  # pixels
+LINE_HEIGHT = 22  # pixels
+FONT_SIZE = 15
+MAX_COLUMNS = 8
+CAPTION_COLOUR = "#5b6675"
+MAP_OPACITY = 0.45
 
 
 def picture(image: torch.Tensor) -> Image.Image:
+    """Convert a 3×H×W tensor of RGB values from 0 to 255."""
     return Image.fromarray(image.float().round().byte().permute(1, 2, 0).cpu().numpy())
 
 
 def overlay(image: torch.Tensor | None, heat: torch.Tensor) -> Image.Image:
-    """Red is where the map is highest."""
-    colours = cv2.applyColorMap((255 * heat.cpu().numpy()).astype(np.uint8), cv2.COLORMAP_TURBO)
-    coloured = Image.fromarray(colours[..., ::-1])
-    return coloured if image is None else Image.blend(picture(image).convert("L").convert("RGB"), coloured, 0.45)
+    """Draw a map of values from 0 to 1, red where it is highest, over a grey copy of `image` if there is one."""
+    levels = (255 * heat.cpu().numpy()).astype(np.uint8)
+    bgr = cv2.applyColorMap(levels, cv2.COLORMAP_TURBO)
+    coloured = Image.fromarray(bgr[..., ::-1])
+    if image is None:
+        return coloured
+    grey = picture(image).convert("L").convert("RGB")
+    return Image.blend(grey, coloured, MAP_OPACITY)
 
 
 def sheet(titles: Sequence[str], rows: Mapping[str, Sequence[Image.Image | None]]) -> Image.Image:
-    """A column for each title, and a captioned row for each kind of picture. Many columns wrap."""
-    font, across, pitch = ImageFont.load_default(15), min(ACROSS, len(titles)), TILE + GAP
-    band = 2 * GAP + LINE + len(rows) * (LINE + TILE)
-    page = Image.new("RGB", (max(2, across) * pitch - GAP, -(-len(titles) // across) * band), "white")
-    write = ImageDraw.Draw(page).text
-    for number, title in enumerate(titles):
-        left, top = number % across * pitch, number // across * band
-        while font.getlength(title) > TILE:
-            title = "..." + title[4:]
-        write((left, top), title, "black", font)
-        for line, (caption, tiles) in enumerate(rows.items()):
-            y = top + LINE + line * (LINE + TILE)
-            if tile := tiles[number]:
-                page.paste(tile.resize((TILE, TILE), Image.Resampling.BICUBIC), (left, y))
-            if not left:
-                write((0, y + TILE + 1), caption, "#5b6675", font)
+    """Lay pictures out with a column for each title, and a captioned row for each kind of picture.
+
+    Columns beyond `MAX_COLUMNS` wrap into further bands below.
+    """
+    columns = min(MAX_COLUMNS, len(titles))
+    bands = math.ceil(len(titles) / columns)
+    column_width = TILE_SIDE + GAP
+    row_height = TILE_SIDE + LINE_HEIGHT
+    band_height = 2 * GAP + LINE_HEIGHT + len(rows) * row_height
+    page_width = max(2, columns) * column_width - GAP  # A caption may be wider than one column.
+    page = Image.new("RGB", (page_width, bands * band_height), "white")
+    draw = ImageDraw.Draw(page)
+    font = ImageFont.load_default(FONT_SIZE)
+
+    for index, title in enumerate(titles):
+        band, column = divmod(index, columns)
+        left = column * column_width
+        band_top = band * band_height
+        draw.text((left, band_top), _shorten_to_tile(title, font), "black", font)
+        for row, (caption, tiles) in enumerate(rows.items()):
+            top = band_top + LINE_HEIGHT + row * row_height
+            if tile := tiles[index]:
+                page.paste(tile.resize((TILE_SIDE, TILE_SIDE), Image.Resampling.BICUBIC), (left, top))
+            if column == 0:
+                draw.text((0, top + TILE_SIDE + 1), caption, CAPTION_COLOUR, font)
     return page
+
+
+def _shorten_to_tile(title: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont) -> str:
+    """Replace the start of a title with dots, a character at a time, until it is no wider than a tile."""
+    while font.getlength(title) > TILE_SIDE:
+        title = "..." + title[4:]
+    return title
