@@ -4,7 +4,11 @@ import re
 from collections.abc import Sequence
 
 TextRows = Sequence[Sequence[str]]
-_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
+_MARKDOWN_SPECIALS = re.compile(
+    r"[\\`*\[\]<>|&$~#]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # An underscore is harmless between two letters or digits.
+)
+_LATEX_ESCAPES = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -19,19 +23,35 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    """Put text on one line, and escape whatever Markdown would take for markup."""
+    return _MARKDOWN_SPECIALS.sub(r"\\\g<0>", _on_one_line(text))
 
 
 def markdown(rows: TextRows) -> str:
-    header, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in rows)
-    return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
+    """Format rows as a Markdown table."""
+    header, *body = [_markdown_row(row) for row in rows]
+    rule = "|" + "---|" * len(rows[0])
+    return "\n".join([header, rule, *body])
 
 
 def latex(rows: TextRows, labels: int) -> str:
-    """For the booktabs package. The first `labels` columns are set to the left."""
-    escapes = str.maketrans(_LATEX)
-    header, *body = (" & ".join(" ".join(cell.split()).translate(escapes) for cell in row) + r" \\" for row in rows)
-    shape = ("l" * labels).ljust(len(rows[0]), "r")
-    return "\n".join(
-        [f"\\begin{{tabular}}{{{shape}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-    )
+    """Format rows as a table for the booktabs package. The first `labels` columns are set left, and the rest right."""
+    header, *body = [_latex_row(row) for row in rows]
+    alignment = "l" * labels + "r" * (len(rows[0]) - labels)
+    begin = r"\begin{tabular}{" + alignment + "}"
+    return "\n".join([begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
+
+
+def _markdown_row(row: Sequence[str]) -> str:
+    cells = [markdown_text(cell) for cell in row]
+    return "| " + " | ".join(cells) + " |"
+
+
+def _latex_row(row: Sequence[str]) -> str:
+    escapes = str.maketrans(_LATEX_ESCAPES)
+    cells = [_on_one_line(cell).translate(escapes) for cell in row]
+    return " & ".join(cells) + r" \\"
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())
