@@ -15,59 +15,70 @@ Measure = Literal["accuracy", "balanced_accuracy", "one_off_accuracy", "per_clas
 
 
 def _as_list(value: Any) -> Any:
-    """`a, b` and a lone `a` mean what `[a, b]` and `[a]` do."""
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    """Read the text `a, b` as the list `[a, b]`, and a lone `a` as `[a]`."""
+    if not isinstance(value, str):
+        return value
+    return [part.strip() for part in value.split(",") if part.strip()]
 
 
-Listed = BeforeValidator(_as_list)
+CommaSeparated = BeforeValidator(_as_list)
 
 
 class Study(Settings):
-    """One table."""
+    """One table of results: a run with the `settings` for each combination of the values in the `grid`."""
 
     title: str = ""
     settings: dict[str, Any] = {}
-    grid: dict[str, Annotated[list[Any], Listed, Field(min_length=1)]] = {}
-    score_on: Annotated[list[str], Listed] = []
+    grid: dict[str, Annotated[list[Any], CommaSeparated, Field(min_length=1)]] = {}
+    score_on: Annotated[list[str], CommaSeparated] = []
     mean_over: Annotated[str, BeforeValidator(setting_name)] | None = None
-    columns: Annotated[list[Measure], Listed, Field(min_length=1)] = ["accuracy", "balanced_accuracy"]
+    columns: Annotated[list[Measure], CommaSeparated, Field(min_length=1)] = ["accuracy", "balanced_accuracy"]
     paper: list[dict[str, str]] = []  # Some of a row's labels, and what the paper `reports` for it.
     note: str = ""
 
     @field_validator("settings", "grid")
     @classmethod
-    def _named_as_settings(cls, values: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    def _normalise_setting_names(cls, values: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """Spell the keys as the settings are spelled, and check that `data` and `recipe` are given as names."""
         values = settings_in(values)
         for key in values.keys() & {"data", "recipe"}:
-            if not all(
-                isinstance(name, str) and name
-                for name in (values[key] if info.field_name == "grid" else [values[key]]) or [""]
-            ):
+            names = values[key] if info.field_name == "grid" else [values[key]]
+            are_names = all(isinstance(name, str) and name for name in names)
+            if not names or not are_names:
                 raise ValueError(f"{key} must be a name")
         return values
 
     @field_validator("paper")
     @classmethod
-    def _named_as_axes(cls, entries: list[dict[str, str]]) -> list[dict[str, str]]:
+    def _normalise_paper_keys(cls, entries: list[dict[str, str]]) -> list[dict[str, str]]:
         return [{setting_name(key): value for key, value in entry.items()} for entry in entries]
 
 
 class Definition(Study):
-    """With `studies`, what stands at the top is their default."""
+    """An experiment's file. It is one study itself or, if it has `studies`, holds their defaults."""
 
     studies: dict[str, Study] = {}
-    departures: list[str] = []
+    departures: list[str] = []  # How the experiment differs from the paper that it follows.
 
     def all_studies(self) -> dict[str, Study]:
-        shared = self.model_dump(include=set(Study.model_fields) - {"title"})
-        return {
-            name: Study(**shared | own | {key: shared[key] | own.get(key, {}) for key in ("settings", "grid")})
-            for name, study in (self.studies or {"results": Study()}).items()
-            for own in [study.model_dump(exclude_unset=True)]
-        }
+        """Return each study with the defaults filled in. A file without `studies` has one, called `results`."""
+        defaults = self.model_dump(include=set(Study.model_fields) - {"title"})
+        studies = self.studies or {"results": Study()}
+        return {name: _with_defaults(study, defaults) for name, study in studies.items()}
+
+
+def _with_defaults(study: Study, defaults: dict[str, Any]) -> Study:
+    """A study's own fields replace the defaults, except `settings` and `grid`, which are merged key by key."""
+    own = study.model_dump(exclude_unset=True)
+    fields = defaults | own
+    for key in ("settings", "grid"):
+        fields[key] = defaults[key] | own.get(key, {})
+    return Study(**fields)
 
 
 class ExperimentSettings(Settings):
+    """The flags of `facetrain experiment`, other than those that it passes on to training."""
+
     data: list[str] = Field(description="NAME=DIR for each shard set that it names; a lone DIR if there is only one")
     out: str = Field(description="the experiment's folder; the same command carries on")
     studies: list[str] = Field([], description="only these of its tables (default: all)")
@@ -79,30 +90,51 @@ class ExperimentSettings(Settings):
 
     @field_validator("sbatch")
     @classmethod
-    def _splits(cls, options: str) -> str:
-        shlex.split(options)
+    def _check_shell_quoting(cls, options: str) -> str:
+        shlex.split(options)  # It raises ValueError for a quote that is never closed.
         return options
 
 
 def built_in() -> dict[str, Path]:
+    """Return the files of the experiments that come with facetrain, by name."""
     return {path.stem: path for path in sorted((TEMPLATES / "launch" / "experiments").glob("*.yaml"))}
 
 
 def read_definition(name: str) -> tuple[Definition, Path]:
-    ours = built_in().get(name.lower())
-    path = (own_copy(ours) or ours) if ours else Path(name)
-    if not path.is_file():
-        raise unknown_name("experiment or file", name, built_in())
+    """Read and check the experiment that `name` stands for, a built-in one or a file. Return it with its path."""
+    path = _find_definition(name)
     content = settings_in(read_mapping(path))
-    if isinstance(studies := content.get("studies"), dict):
-        content["studies"] = {key: settings_in(one) if isinstance(one, dict) else one for key, one in studies.items()}
+    studies = content.get("studies")
+    if isinstance(studies, dict):  # Anything of another shape is left for the validation to report.
+        content["studies"] = {
+            key: settings_in(study) if isinstance(study, dict) else study for key, study in studies.items()
+        }
     try:
         definition = Definition.model_validate({key: value for key, value in content.items() if value is not None})
     except ValidationError as error:
-        first = error.errors()[0]
-        known = f"not one of {', '.join(Definition.model_fields)}; training flags go under `settings` or `grid`"
-        cause = known if first["type"] == "extra_forbidden" else first["msg"]
-        raise InputError(f"{path}, at {'.'.join(map(str, first['loc']))}: {cause}.") from None
-    if odd := [study for study in definition.studies if not re.fullmatch(r"\w[\w -]{0,63}", study)]:
-        raise InputError(f"{path}: the study {odd[0]!r} names files, so use only letters, digits, spaces, _ and -.")
+        raise InputError(f"{path}, {_describe_first_error(error)}.") from None
+    for study in definition.studies:
+        if not re.fullmatch(r"\w[\w -]{0,63}", study):
+            raise InputError(f"{path}: the study {study!r} names files, so use only letters, digits, spaces, _ and -.")
     return definition, path
+
+
+def _find_definition(name: str) -> Path:
+    """The user's own copy of a built-in experiment comes before the packaged one."""
+    packaged = built_in().get(name.lower())
+    path = Path(name)
+    if packaged:
+        path = own_copy(packaged) or packaged
+    if not path.is_file():
+        raise unknown_name("experiment or file", name, built_in())
+    return path
+
+
+def _describe_first_error(error: ValidationError) -> str:
+    first = error.errors()[0]
+    location = ".".join(str(part) for part in first["loc"])
+    if first["type"] == "extra_forbidden":
+        cause = f"not one of {', '.join(Definition.model_fields)}; training flags go under `settings` or `grid`"
+    else:
+        cause = first["msg"]
+    return f"at {location}: {cause}"
