@@ -1,4 +1,4 @@
-"""Failures that are shown as one message, with no traceback."""
+"""The errors that facetrain raises, and helpers for their messages. The command line shows them with no traceback."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,8 @@ from typing import Any
 class FacetrainError(Exception):
     """The work could not be finished, although its input was sound."""
 
-    status = 1
+    status = 1  # The command line's exit status.
+    is_reported = False  # Whether the main rank of a job has logged it already.
 
 
 class InputError(FacetrainError):
@@ -18,13 +19,19 @@ class InputError(FacetrainError):
 
 
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
+    """The error for a `name` that is not one of the `valid` ones."""
     return InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(valid) or '(none)'}.")
+
+
+def as_flag(setting: str) -> str:
+    """`--image-size` for `image_size`."""
+    return "--" + setting.replace("_", "-")
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Name each setting that changed, as its flag."""
     return [
-        f"--{name.replace('_', '-')} was {before.get(name)!r}, is now {value!r}"
+        f"{as_flag(name)} was {before.get(name)!r}, is now {value!r}"
         for name, value in now.items()
         if before.get(name) != value
     ]

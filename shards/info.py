@@ -23,15 +23,12 @@ def as_json(data: ShardSet) -> dict[str, Any]:
 
 def as_text(data: ShardSet) -> str:
     """Describe the set for the terminal: an overview, a table for each label, and then rejections and copies."""
-    paragraphs = [
-        _overview(data),
-        *(_label_table(data, label) for label in data.manifest.labels),
-        _rejections_and_copies(data),
-    ]
-    return "\n\n".join(paragraphs)
+    tables = [format_table(label_table(data, label)) + _more_classes(data, label) for label in data.manifest.labels]
+    return "\n\n".join(["\n".join(overview(data)), *tables, "\n".join(rejections_and_copies(data))])
 
 
-def _overview(data: ShardSet) -> str:
+def overview(data: ShardSet) -> list[str]:
+    """Return a line each on the set's size, its framing, its faces' sizes and its identities."""
     manifest = data.manifest
     sizes = manifest.summary.face_sizes
     identities = manifest.summary.identities
@@ -45,7 +42,7 @@ def _overview(data: ShardSet) -> str:
     ]
     if any(identities.values()):
         lines.append("Identities: " + ", ".join(f"{count:,} in {split}" for split, count in identities.items()))
-    return "\n".join(lines)
+    return lines
 
 
 def _describe_framing(framing: Framing) -> str:
@@ -54,7 +51,7 @@ def _describe_framing(framing: Framing) -> str:
     return "not measured" if framing.shows_faces is None else "unknown, since no face was found in most crops"
 
 
-def _label_table(data: ShardSet, label: str) -> str:
+def label_table(data: ShardSet, label: str) -> list[list[object]]:
     """Tabulate how many samples each class has in each split, and how many it lost."""
     manifest = data.manifest
     classes = manifest.labels[label].classes
@@ -71,10 +68,12 @@ def _label_table(data: ShardSet, label: str) -> str:
     if any(unknown):
         unknown_rejected = _rejections_by_reason(data).total() - sum(rejected.values())
         rows.append(["  (unknown)", *unknown, unknown_rejected])
-    table = format_table(rows)
-    if len(classes) > MAX_CLASSES_SHOWN:
-        table += f"\n  and {len(classes) - MAX_CLASSES_SHOWN:,} more classes; --json has them all"
-    return table
+    return rows
+
+
+def _more_classes(data: ShardSet, label: str) -> str:
+    hidden = len(data.manifest.labels[label].classes) - MAX_CLASSES_SHOWN
+    return f"\n  and {hidden:,} more classes; --json has them all" if hidden > 0 else ""
 
 
 def _rejections_by_reason(data: ShardSet) -> Counter[str]:
@@ -84,7 +83,8 @@ def _rejections_by_reason(data: ShardSet) -> Counter[str]:
     return reasons
 
 
-def _rejections_and_copies(data: ShardSet) -> str:
+def rejections_and_copies(data: ShardSet) -> list[str]:
+    """Return a line each on rejected inputs, on copies and on the overlap between splits."""
     summary = data.manifest.summary
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in _rejections_by_reason(data).most_common())
     lines = [f"Rejected: {reasons}; see {REJECTED}" if reasons else "Rejected: none"]
@@ -98,7 +98,7 @@ def _rejections_and_copies(data: ShardSet) -> str:
     lines.append(f"Overlap between splits: {overlaps or 'none'}")
     if not data.knows_copies:
         lines.append("That counts identical files only. `train` and `evaluate` also look for other copies of a photo.")
-    return "\n".join(lines)
+    return lines
 
 
 def _describe_overlap(pair: dict[str, Any]) -> str:

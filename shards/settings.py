@@ -11,6 +11,8 @@ FORMATS = sorted(path.stem for path in (Path(__file__).parent / "datasets").glob
 
 
 class BuildSettings(Settings):
+    """What is read from a dataset, and how its faces are found, cropped and stored."""
+
     format: str = Field(description=f"how the dataset is laid out: {', '.join(FORMATS)}")
     main_label: str | None = Field(None, description="the label in .cls files, which shards are grouped by")
     keep_labels: list[str] = Field([], description="keep only these labels (default: all)")

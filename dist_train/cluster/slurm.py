@@ -14,11 +14,13 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from dist_train.cluster import allocation
 from dist_train.cluster.allocation import ask
 from dist_train.runtime.mailbox import MAILBOX, SAVED, STOP, STOPPED
 
+FACETRAIN = [sys.executable, "-m", "dist_train"]
 GRACE_SECONDS = 240  # The scripts ask to be warned 300 s before the time limit.
 FEW_CPUS = 4  # For each GPU. With fewer, the loader and the training thread slow each other down.
 _AS_RANK = """
@@ -34,6 +36,7 @@ def say(message: str) -> None:
 
 
 def start_ranks(arguments: Sequence[str], mailbox: Path) -> "subprocess.Popen[bytes]":
+    """Start one `srun`, with a task for each rank."""
     layout = allocation.nodes()
     # A node's name need not resolve. This process is on the first node, so it can find a port that is free there.
     address = re.findall(r"NodeAddr=(\S+)", ask("scontrol", "show", "node", layout[0].name))[0]
@@ -48,76 +51,80 @@ def start_ranks(arguments: Sequence[str], mailbox: Path) -> "subprocess.Popen[by
     }
     start = int(os.environ.get("SLURM_RESTART_COUNT", 0)) + 1
     say(f"{sum(node.ranks for node in layout)} rank(s) on {len(layout)} node(s); this is start number {start}.")
-    if layout[0].gpus and (cpus := allocation.cpus_per_rank(layout)) < FEW_CPUS:
+    cpus = allocation.cpus_per_rank(layout)
+    if layout[0].gpus and cpus < FEW_CPUS:
         say(f"Each GPU has {cpus or 'under one'} CPU(s), which may not keep it fed. Ask for --cpus-per-gpu 8.")
     srun = ["srun", *allocation.srun_options(layout), "--kill-on-bad-exit=1", "--export=ALL"]
-    rank = ["bash", "-c", _AS_RANK, "rank", sys.executable, "-m", "dist_train", *arguments]
+    rank = ["bash", "-c", _AS_RANK, "rank", *FACETRAIN, *arguments]
     return subprocess.Popen([*srun, *rank], env=environment)
 
 
 def run_ranks(arguments: Sequence[str]) -> int:
-    warned: list[float] = []
+    """Run `facetrain ARGUMENTS` on all ranks, and requeue the job if it was stopped with work still to do."""
     with tempfile.TemporaryDirectory(prefix="facetrain-job-") as folder:
-        mailbox = Path(folder)
-
-        def warn(*_: object) -> None:
-            warned.append(time.monotonic())
-            (mailbox / STOP).touch()
-
-        signal.signal(signal.SIGUSR1, warn)
-        signal.signal(signal.SIGTERM, warn)
-        ranks = start_ranks(arguments, mailbox)
-        while ranks.poll() is None:
-            time.sleep(0.1)
-            if warned and time.monotonic() - warned[0] > GRACE_SECONDS and (mailbox / SAVED).exists():
-                ranks.terminate()  # Caught in a long validation. It will be done again from the last checkpoint.
-                ranks.wait()
-        # Only a start that saved something is worth repeating, so a job that fails cannot loop.
-        interrupted = (mailbox / STOPPED).exists() or (warned and (mailbox / SAVED).exists())
-    env = os.environ  # An array's last task has the number of the whole array, so tasks go by their full names.
-    job = (
-        f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
-        if "SLURM_ARRAY_JOB_ID" in env
-        else env["SLURM_JOB_ID"]
-    )
+        status, is_worth_repeating = _supervise(arguments, Path(folder))
     # A job that was cancelled, or that SLURM is already requeueing, is no longer RUNNING.
-    if ranks.returncode and interrupted and ask("squeue", "--noheader", "--jobs", job, "--format=%T") == "RUNNING":
+    if status and is_worth_repeating and ask("squeue", "--noheader", "--jobs", _job_name(), "--format=%T") == "RUNNING":
         say("Requeueing.")
-        ask("scontrol", "requeue", job)
-    return ranks.returncode if ranks.returncode >= 0 else 1
+        ask("scontrol", "requeue", _job_name())
+    return status if status >= 0 else 1
 
 
-def build_part(flags: Sequence[str]) -> int:
-    """One task of an array builds one part. Whichever finds that all are done merges them."""
-    from dist_train.cli import main, parser
-    from shards.build.spool import Part
+def _supervise(arguments: Sequence[str], mailbox: Path) -> tuple[int, bool]:
+    """Pass SLURM's warning on to the ranks. Return their status, and whether starting again would get somewhere."""
+    warned_at: list[float] = []
 
-    task, first, step, count = (
-        int(os.environ.get(f"SLURM_ARRAY_TASK_{name}", 1)) for name in ("ID", "MIN", "STEP", "COUNT")
-    )
-    command = ["shards", "build", *flags, "--part", f"{(task - first) // step}/{count}"]
-    asked = parser().parse_args(command)
-    status = main(command)
-    if not status and sum(bool(part.note("done")) for part in Part.all_in(asked.out)) == count:
-        limits = ["--workers", str(asked.workers), "--max-rejected", str(asked.max_rejected)]
-        status = main(["shards", "merge", str(asked.out), *limits])
-    return status
+    def on_warning(*_: object) -> None:
+        warned_at.append(time.monotonic())
+        (mailbox / STOP).touch()
+
+    signal.signal(signal.SIGUSR1, on_warning)
+    signal.signal(signal.SIGTERM, on_warning)
+    ranks = start_ranks(arguments, mailbox)
+    while ranks.poll() is None:
+        time.sleep(0.1)
+        is_out_of_time = warned_at and time.monotonic() - warned_at[0] > GRACE_SECONDS
+        if is_out_of_time and (mailbox / SAVED).exists():
+            ranks.terminate()  # Caught in a long validation. It will be done again from the last checkpoint.
+            ranks.wait()
+    # Only a start that saved something is worth repeating, so a job that fails cannot loop.
+    has_saved_before_the_limit = bool(warned_at) and (mailbox / SAVED).exists()
+    return ranks.returncode, (mailbox / STOPPED).exists() or has_saved_before_the_limit
 
 
-def experiment_part(folder: str, *names: str) -> int:
-    """One task of an array does one run. The job that follows the array, and is given no names, writes the report."""
-    if names:
-        return run_ranks(["experiment-run", folder, names[int(os.environ["SLURM_ARRAY_TASK_ID"])]])
-    from dist_train.cli import main
+def _job_name() -> str:
+    """An array's last task has the number of the whole array, so tasks go by their full names."""
+    if "SLURM_ARRAY_JOB_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ["SLURM_JOB_ID"]
 
-    return main(["report", folder])
+
+def _part_of_array() -> str:
+    """This task's share of a build, as --part takes it. A job that is no array does all of it."""
+
+    def of_array(name: str) -> int:
+        return int(os.environ.get(f"SLURM_ARRAY_TASK_{name}", 1))
+
+    number = (of_array("ID") - of_array("MIN")) // of_array("STEP")
+    return f"{number}/{of_array('COUNT')}"
+
+
+def _become(*arguments: str) -> NoReturn:
+    """Replace this process with `facetrain ARGUMENTS`."""
+    os.execv(sys.executable, [*FACETRAIN, *arguments])
+
+
+def main(words: list[str]) -> int:
+    match words:
+        case ["build", *flags]:  # Each task of an array builds one part, and the last to end merges them.
+            _become("shards", "build", *flags, "--part", _part_of_array(), "--merge-if-last")
+        case ["experiment", folder]:  # The job that follows an experiment's array.
+            _become("report", folder)
+        case ["experiment", folder, *names]:
+            return run_ranks(["experiment-run", folder, names[int(os.environ["SLURM_ARRAY_TASK_ID"])]])
+        case _:
+            return run_ranks(words)
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["build", *flags]:
-            sys.exit(build_part(flags))
-        case ["experiment", *given]:
-            sys.exit(experiment_part(*given))
-        case command:
-            sys.exit(run_ranks(command))
+    sys.exit(main(sys.argv[1:]))

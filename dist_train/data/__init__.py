@@ -1,1 +1,1 @@
-"""From a shard set to batches: which rows (`splits`, `sampler`), what to do to them (`augment`), and doing it."""
+"""From a shard set to batches: which rows (`splitting`, `sampling`), what is done to them (`augment`), and doing it."""

@@ -1,7 +1,6 @@
-"""A shard set's index as arrays, with one label chosen."""
+"""A shard set's index: which rows lie in which shard and split, and reading their columns a piece at a time."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -17,34 +16,18 @@ BLOCK = 1 << 19  # rows
 
 
 class FaceIndex:
-    def __init__(self, data: ShardSet, label: str | None) -> None:
+    """Numbers the faces of a shard set from 0, shard after shard. It knows no label; `LabelColumn` reads one."""
+
+    def __init__(self, data: ShardSet) -> None:
         self.data = data
-        self.label, about = data.label(label)
-        self.classes, self.ordinal = about.classes, about.ordinal
         self.shards = data.manifest.shards
-        self.starts = np.cumsum([0, *(shard.count for shard in self.shards)])  # Each shard's first row.
+        self.starts = np.cumsum([0, *(shard.count for shard in self.shards)])  # Each shard's first row, and the end.
 
-    def blocks(self, column: str, shards: Sequence[int], at_least: int = 0) -> Iterator[tuple[Rows, pa.ChunkedArray]]:
-        """A column's values in ascending `shards`, with their rows, in pieces that are small beside the index."""
-        step = max(1, max(BLOCK, at_least) // max(shard.count for shard in self.shards))
-        for first in range(0, len(shards), step):
-            some = shards[first : first + step]
-            yield self.rows_of_shards(some), self.data.index([column], some)[column]
-
-    @cached_property
-    def codes(self) -> NDArray[np.int16]:
-        """Each row's class number, or -1."""
-        numbers = {name: number for number, name in enumerate(self.classes)}
-        is_main = self.label == self.data.manifest.main_label
-        known = [numbers[shard.main_class] if is_main and shard.main_class else -1 for shard in self.shards]
-        codes = np.repeat(np.array(known, np.int16), np.diff(self.starts))
-        for rows, names in self.blocks(self.label, [shard for shard, code in enumerate(known) if code < 0]):
-            joined = names.combine_chunks()
-            lookup = np.array([*(numbers[name] for name in joined.dictionary.to_pylist()), -1], np.int16)
-            codes[rows] = lookup[joined.indices.fill_null(-1).to_numpy()]
-        return codes
+    def __len__(self) -> int:
+        return int(self.starts[-1])
 
     def shards_in(self, splits: Sequence[str]) -> list[int]:
+        """The numbers of the shards of these splits."""
         for split in splits:
             if split not in self.data.splits:
                 raise unknown_name(f"split in {self.data.name} called", split, self.data.splits)
@@ -54,30 +37,29 @@ class FaceIndex:
         return self.rows_of_shards(self.shards_in(splits))
 
     def rows_of_shards(self, shards: Sequence[int]) -> Rows:
-        return np.concatenate([np.arange(*self.starts[number : number + 2], dtype=np.int32) for number in shards])
+        ranges = [np.arange(self.starts[shard], self.starts[shard + 1], dtype=np.int32) for shard in shards]
+        return np.concatenate(ranges)
 
     def by_shard(self, rows: Rows) -> list[Rows]:
         """Ascending `rows`, cut into a view for each shard."""
         bounds = np.searchsorted(rows, self.starts.astype(rows.dtype)).tolist()
         return [rows[start:stop] for start, stop in pairwise(bounds)]
 
-    def labelled(self, rows: Rows) -> Rows:
-        return rows[self.codes[rows] >= 0]
+    def locate(self, rows: Rows) -> tuple[Rows, Rows]:
+        """Each row's shard, and its position in that shard."""
+        shards = np.searchsorted(self.starts, rows, "right") - 1
+        return shards, rows - self.starts[shards]
 
-    def counts(self, rows: Rows) -> NDArray[np.intp]:
-        """How many of some labelled rows each class has."""
-        return np.bincount(self.codes[rows], minlength=len(self.classes))
-
-    def shard_of(self, rows: Rows) -> Rows:
-        return np.searchsorted(self.starts, rows, "right") - 1
-
-    def locate(self, rows: Rows) -> Iterator[tuple[int, int]]:
-        """Each row's shard, and its place in that."""
-        shards = self.shard_of(rows)
-        return zip(shards.tolist(), (rows - self.starts[shards]).tolist(), strict=True)
+    def blocks(self, column: str, shards: Sequence[int], at_least: int = 0) -> Iterator[tuple[Rows, pa.ChunkedArray]]:
+        """A column's values in ascending `shards`, with their rows, in pieces that are small beside the index."""
+        largest_shard = max(shard.count for shard in self.shards)
+        shards_in_block = max(1, max(BLOCK, at_least) // largest_shard)
+        for first in range(0, len(shards), shards_in_block):
+            block = shards[first : first + shards_in_block]
+            yield self.rows_of_shards(block), self.data.index([column], block)[column]
 
     def records(self, columns: Sequence[str], rows: Rows) -> Iterator[pa.Table]:
-        """The text columns of ascending `rows`, a shard's worth at a time."""
-        for shard, some in enumerate(self.by_shard(rows)):
-            if len(some):
-                yield self.data.index(columns, [shard]).take(some - self.starts[shard])
+        """These columns of ascending `rows`, a shard's worth at a time."""
+        for shard, rows_of_shard in enumerate(self.by_shard(rows)):
+            if len(rows_of_shard):
+                yield self.data.index(columns, [shard]).take(rows_of_shard - self.starts[shard])

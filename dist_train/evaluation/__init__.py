@@ -1,1 +1,1 @@
-"""Scoring a model on a split."""
+"""Scoring a model on a split, scoring a table of predictions, and comparing two of either."""

@@ -1,26 +1,28 @@
-"""Choosing the rows that a model is scored on, and accounting for all the others."""
+"""Choosing the rows of a shard set that a model can be scored on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.config import CARVING
-from dist_train.data.copies import Copies
-from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.splitting.splits import HOLDOUT, Splits
-from dist_train.evaluation import results
-from dist_train.evaluation.matching import BETWEEN, UNMAPPED, label_for, match_classes, match_framing, training_framing
-from dist_train.evaluation.settings import EvaluateSettings
-from dist_train.models.store import SEEN, ModelMetadata, StoredModel
-from dist_train.provenance.seen import SeenRecord, hashes_of
-from dist_train.scores.audit import group_codes, uneven_loss
-from dist_train.scores.outcomes import Column
+from dist_train.config.commands import EvaluateSettings
+from dist_train.config.sections import SplitSettings
+from dist_train.data.faces import FaceSet
+from dist_train.data.index import Rows
+from dist_train.data.splitting.names import SplitNames, choose_splits
+from dist_train.data.splitting.splits import Splits
+from dist_train.evaluation import not_scored
+from dist_train.evaluation.framing import match_framing
+from dist_train.evaluation.matching import BETWEEN, UNMAPPED, label_for, match_classes
+from dist_train.models.metadata import ModelMetadata
+from dist_train.models.store import StoredModel
+from dist_train.provenance.framing import training_framing
+from dist_train.provenance.seen import NO_IDENTITY, hashes_of
+from dist_train.scores.audit import uneven_loss
 from shards.errors import InputError
-from shards.format import ShardSet
+from shards.format import Summary
 from shards.tables import name_key
 
 Mask = NDArray[np.bool_]
@@ -32,142 +34,100 @@ class NothingToScore(InputError):
 
 @dataclass
 class Selection:
-    """The rows of a split that have one of the model's classes."""
+    """The rows of a split that have one of the model's classes, and an account of the others."""
 
-    index: FaceIndex
     rows: Rows
     truth: NDArray[np.int16]  # The model's class numbers.
+    sources: NDArray[np.int64]  # The hashes of the source files.
     identities: NDArray[np.int64]  # An image of nobody known has a number of its own.
-    zoom: float
+    label: str
     split: str
+    zoom: float
     is_own_test: bool  # Whether it is a split that the dataset brought, and that the run did not use.
-    left_out: dict[str, int]
+    left_out: dict[str, int]  # By reason.
     notes: list[str]
 
     def only(self, wanted: Mask) -> "Selection":
-        return replace(self, rows=self.rows[wanted], truth=self.truth[wanted], identities=self.identities[wanted])
+        columns = {name: getattr(self, name)[wanted] for name in ("rows", "truth", "sources", "identities")}
+        return replace(self, **columns)
 
 
-class Overlap(NamedTuple):
-    """What a selection has in common with what the model has seen."""
-
-    is_seen: Mask  # The photo itself.
-    is_known_person: Mask
-    caveat: str | None  # Why there may be more.
-
-
-def groups_of(data: ShardSet, labels: Sequence[str], rows: Rows) -> dict[str, Column]:
-    indices = (FaceIndex(data, name) for name in labels)
-    groups = {index.label: Column(index.classes, index.codes[rows]) for index in indices}
-    if groups:
-        group_codes(groups)  # Too many are refused before the model runs.
-    return groups
-
-
-def _splits_of_run(about: ModelMetadata, copies: Copies) -> Splits | None:
-    """The rows that its run trained, validated and was tested on, if that was on this shard set."""
-    data = copies.opened.data
-    if data.fingerprint != about.data.fingerprint:
+def splits_of_run(metadata: ModelMetadata, faces: FaceSet) -> Splits | None:
+    """The rows that a model's run trained, validated and was tested on, if that was on this shard set."""
+    if faces.fingerprint != metadata.data.fingerprint:
         return None
-    carving = about.data.model_dump(include=CARVING)
-    return Splits(FaceIndex(data, about.label), **carving, copies=copies, version=about.data.split_version)
+    return Splits(faces, faces.label(metadata.label), metadata.data.split_settings(), metadata.data.split_version)
 
 
-def select(model: StoredModel, copies: Copies, settings: EvaluateSettings) -> Selection:
-    about, opened = model.about, copies.opened
-    data = opened.data
-    index = FaceIndex(data, settings.label or label_for(about.label, about.classes, data))
-    own = _splits_of_run(about, copies)
-    splits = own or Splits(index)
-    usual = splits.test_split if own or not splits.test_is_carved else None
-    split = settings.split or usual or (next(iter(data.splits)) if len(data.splits) == 1 else None)
-    if not split:
-        raise InputError(f"Say which split to score with --split: {', '.join(data.splits)}.")
-    everything = own.rows(split) if own else index.rows_in([split])
-    rows = index.labelled(everything)
-    class_map = Path(settings.class_map) if settings.class_map else None
-    numbers = match_classes(dict(zip(index.classes, index.counts(rows), strict=True)), about.classes, class_map)
-    zoom, framing_note = match_framing(training_framing(model), about.data.fingerprint, opened, settings.face_ratio)
+def select(model: StoredModel, faces: FaceSet, settings: EvaluateSettings) -> Selection:
+    """Choose the split, match its classes and its framing to the model's, and count what that leaves out."""
+    metadata = model.metadata
+    label = faces.label(settings.label or label_for(metadata.label, metadata.classes, faces.data))
+    run_splits = splits_of_run(metadata, faces)
+    names = run_splits.names if run_splits else choose_splits(faces.data, label.name, SplitSettings())
+    split = settings.split or _default_split(faces, names, is_training_set=run_splits is not None)
+    all_rows = run_splits.rows(split) if run_splits else faces.index.rows_in([split])
+    rows = label.known(all_rows)
 
-    truth = numbers[index.codes[rows]]
-    rejected = {name: sum(reasons.values()) for name, reasons in data.manifest.summary.rejected.items()}
+    class_counts = dict(zip(label.classes, label.counts(rows), strict=True))
+    matches = match_classes(class_counts, metadata.classes, Path(settings.class_map) if settings.class_map else None)
+    truth = matches[label.codes[rows]]
+    reframing = match_framing(training_framing(model), metadata.data.fingerprint, faces, settings.face_ratio)
+
+    summary = faces.manifest.summary
     left_out = {
-        "rejected": rejected.get(split, 0),
-        "unlabelled": len(everything) - len(rows),
+        "rejected": _rejected_in(summary, [split]),
+        "unlabelled": len(all_rows) - len(rows),
         "unmapped": int((truth == UNMAPPED).sum()),
-        **({"between_ranges": int((truth == BETWEEN).sum())} if (numbers == BETWEEN).any() else {}),
     }
-    notes = [framing_note]
-    parents = [""] if split in data.splits else ["", *splits.train_splits]
-    if unplaced := sum(rejected.get(name, 0) for name in parents):
-        notes.append(f"The builder also rejected {unplaced:,} inputs that might have belonged to this split.")
+    if (matches == BETWEEN).any():
+        left_out["between_ranges"] = int((truth == BETWEEN).sum())
+    if not (truth >= 0).any():
+        raise NothingToScore(f"No image of {split} can be scored ({not_scored.listed(left_out) or 'it is empty'}).")
+
+    is_datasets_own = split in faces.data.splits
+    notes = [reframing.note, _note_on_unplaced(summary, [] if is_datasets_own else names.train)]
     if left_out["rejected"]:
-        notes += _uneven_rejections(data, [index.label, *map(name_key, settings.by)])
-    hashes = hashes_of(index, rows)
-    chosen = Selection(
-        index=index,
+        notes += _notes_on_uneven_rejections(summary, [label.name, *map(name_key, settings.by)])
+    was_used_by_run = run_splits is not None and split in (*names.train, names.validation)
+    hashes = hashes_of(faces.index, rows)
+    return Selection(
         rows=rows,
         truth=truth,
-        identities=np.where(hashes.identities != 0, hashes.identities, hashes.sources),
-        zoom=zoom,
+        sources=hashes.sources,
+        identities=np.where(hashes.identities == NO_IDENTITY, hashes.sources, hashes.identities),
+        label=label.name,
         split=split,
-        is_own_test=split in data.splits and not (own and split in (*own.train_splits, own.val_split)),
+        zoom=reframing.zoom,
+        is_own_test=is_datasets_own and not was_used_by_run,
         left_out=left_out,
         notes=[note for note in notes if note],
     ).only(truth >= 0)
-    if not len(chosen.rows):
-        raise NothingToScore(f"No image of {split} can be scored ({results.listed(left_out) or 'it is empty'}).")
-    return chosen
 
 
-def _uneven_rejections(data: ShardSet, labels: Sequence[str]) -> Iterator[str | None]:
-    summary = data.manifest.summary
+def _default_split(faces: FaceSet, names: SplitNames, *, is_training_set: bool) -> str:
+    """The test split, else the only one. A test that is held out of `all` means something only to its own run."""
+    if names.test and (is_training_set or not names.test_is_held_out):
+        return names.test
+    splits = list(faces.data.splits)
+    if len(splits) > 1:
+        raise InputError(f"Say which split to score with --split: {', '.join(splits)}.")
+    return splits[0]
+
+
+def _rejected_in(summary: Summary, splits: Sequence[str]) -> int:
+    return sum(count for split in splits for count in summary.rejected.get(split, {}).values())
+
+
+def _note_on_unplaced(summary: Summary, held_out_from: Sequence[str]) -> str | None:
+    """A rejected input of no known split could be of any, and one of a training split of a held-out part."""
+    count = _rejected_in(summary, ["", *held_out_from])
+    return f"The builder also rejected {count:,} inputs that might have belonged to this split." if count else None
+
+
+def _notes_on_uneven_rejections(summary: Summary, labels: Sequence[str]) -> Iterator[str | None]:
     for name in dict.fromkeys(labels):
-        lost, kept = summary.rejected_classes.get(name, {}), summary.counts.get(name, {})
-        totals = {value: count + sum(split[value] for split in kept.values()) for value, count in lost.items()}
+        lost = summary.rejected_classes.get(name, {})
+        kept_by_split = summary.counts.get(name, {}).values()
+        totals = {value: count + sum(kept[value] for kept in kept_by_split) for value, count in lost.items()}
         yield uneven_loss(f"Rejected in all splits, by {name}", lost, totals)
-
-
-def overlap_with_seen(model: StoredModel, chosen: Selection, copies: Copies) -> Overlap:
-    index, about = chosen.index, model.about
-    seen, caveat = SeenRecord.of(model), None
-    if not seen.is_complete:
-        whose = "the model that this one started from" if len(seen.sources) else "the model"
-        caveat = f"Overlap with the training images could not be checked, since {whose} came without its {SEEN}."
-    elif not seen.knows_copies_in(index.data.fingerprint):
-        caveat = "Overlap by re-saved copies could not be checked: the model's record knows only identical files."
-    if not len(seen.sources) and (splits := _splits_of_run(about, copies)):
-        seen = seen.with_rows(index, splits.used)
-        caveat = f"{caveat} Those that its run took from this shard set are known from its splits."
-    model_ratio = about.preprocessing.framing.face_ratio
-    is_seen = seen.among(index, chosen.rows, copies, model_ratio and model_ratio * chosen.zoom)
-    return Overlap(is_seen, np.isin(chosen.identities, seen.identities), caveat)
-
-
-def account(chosen: Selection, overlap: Overlap, is_scored: Mask) -> dict[str, Any]:
-    """What metrics.json says of the images that were not scored, and of those that flatter the model."""
-    left_out = chosen.left_out | {"seen": int((~is_scored).sum())}
-    listed = results.listed(left_out)
-    if not is_scored.any():
-        raise NothingToScore(f"No image of {chosen.split} can be scored ({listed}). Add --include-seen to score those.")
-    notes = [f"Not scored: {listed}." if listed else "Every image of the split was scored.", *chosen.notes]
-    if overlap.caveat:
-        notes.append(overlap.caveat)
-    if flattering := int((overlap.is_seen & is_scored).sum()):
-        use = "validated" if chosen.split == HOLDOUT else "trained or validated"
-        notes.append(f"The model {use} on {flattering:,} of the scored images, so the scores flatter it.")
-    known = chosen.identities[overlap.is_known_person & is_scored]
-    people = {"identities": len(np.unique(known)), "images": len(known)}
-    if len(known):
-        notes.append(
-            "{images:,} scored images show {identities:,} identities that the model has seen.".format(**people)
-        )
-    return {
-        "label": chosen.index.label,
-        "split": chosen.split,
-        "not_scored": left_out,
-        "overlap_checked": not overlap.caveat,
-        "identity_overlap": people,
-        "data_fingerprint": chosen.index.data.fingerprint,
-        "notes": notes,
-    }

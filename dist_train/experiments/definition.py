@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 
-from dist_train.config import TEMPLATES, own_copy, read_mapping, setting_name, settings_in
-from shards.common.options import Settings
+from dist_train.config import templates
+from dist_train.config.yaml_files import read_mapping, setting_name, settings_in
+from shards.common.options import FolderName, Settings
 from shards.errors import InputError, unknown_name
 
 Measure = Literal["accuracy", "balanced_accuracy", "one_off_accuracy", "per_class", "error", "batch_time"]
@@ -80,7 +81,7 @@ class ExperimentSettings(Settings):
     """The flags of `facetrain experiment`, other than those that it passes on to training."""
 
     data: list[str] = Field(description="NAME=DIR for each shard set that it names; a lone DIR if there is only one")
-    out: str = Field(description="the experiment's folder; the same command carries on")
+    out: FolderName = Field(description="the experiment's folder; the same command carries on")
     studies: list[str] = Field([], description="only these of its tables (default: all)")
     grid: list[str] = Field([], description="SETTING=A,B replaces that axis, or adds it if no table has one")
     parallel: int | None = Field(None, ge=1, description="runs at a time, shared out over the GPUs (default: one each)")
@@ -93,11 +94,6 @@ class ExperimentSettings(Settings):
     def _check_shell_quoting(cls, options: str) -> str:
         shlex.split(options)  # It raises ValueError for a quote that is never closed.
         return options
-
-
-def built_in() -> dict[str, Path]:
-    """Return the files of the experiments that come with facetrain, by name."""
-    return {path.stem: path for path in sorted((TEMPLATES / "launch" / "experiments").glob("*.yaml"))}
 
 
 def read_definition(name: str) -> tuple[Definition, Path]:
@@ -121,12 +117,12 @@ def read_definition(name: str) -> tuple[Definition, Path]:
 
 def _find_definition(name: str) -> Path:
     """The user's own copy of a built-in experiment comes before the packaged one."""
-    packaged = built_in().get(name.lower())
+    packaged = templates.built_in("experiments").get(name.lower())
     path = Path(name)
     if packaged:
-        path = own_copy(packaged) or packaged
+        path = templates.edited_copy(packaged) or packaged
     if not path.is_file():
-        raise unknown_name("experiment or file", name, built_in())
+        raise unknown_name("experiment or file", name, templates.built_in("experiments"))
     return path
 
 

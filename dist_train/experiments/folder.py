@@ -1,18 +1,18 @@
 """An experiment's folder: its plan, a task for each run, and what has become of each."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from dist_train.evaluation.results import METRICS
 from dist_train.experiments.definition import Study
-from dist_train.training.run import RESULT, TEST
+from dist_train.runs.evaluations import read_scores
+from dist_train.runs.folder import LOCK, REPORT, RunFolder
+from dist_train.scores.types import Scores
 from shards.common import files
 
 FORMAT_VERSION = 1
-PLAN = "experiment.json"
+SCORED_ON = "scored_on"  # The axis of a study that scores each run on several datasets.
 
 
 class PlannedRun(BaseModel):
@@ -24,85 +24,102 @@ class PlannedRun(BaseModel):
 
 
 class ResultRow(BaseModel):
-    labels: dict[str, str]
+    """One line of a study's table: a run, scored on one dataset."""
+
+    labels: dict[str, str]  # Its value on each axis.
     run: str
-    scored_on: str | None = None  # A fingerprint among the task's `others`, or None for the run's own test.
+    scored_on: str | None = None  # A fingerprint among the run's `others`, or None for its own test.
 
 
 class DatasetInfo(BaseModel):
+    """What the report says of a shard set."""
+
     format: str
     faces: int
     fingerprint: str
 
 
 class ExperimentPlan(BaseModel):
+    """The content of experiment.json."""
+
     format_version: int = FORMAT_VERSION
     title: str
     datasets: dict[str, DatasetInfo]
     studies: dict[str, Study]
     rows: dict[str, list[ResultRow]]  # For each study.
-    tasks: dict[str, PlannedRun]
+    tasks: dict[str, PlannedRun]  # By the run's name.
     departures: list[str]
 
     def updated(self, new: "ExperimentPlan") -> "ExperimentPlan":
         """With the studies of `new` added or replaced, and the others kept."""
         rows = self.rows | new.rows
-        tasks = {
-            row.run: (new.tasks.get(row.run) or self.tasks[row.run]).model_copy()
-            for each in rows.values()
-            for row in each
-        }
+        known_tasks = self.tasks | new.tasks
+        tasks = {row.run: known_tasks[row.run].model_copy() for of_study in rows.values() for row in of_study}
         for name in tasks.keys() & self.tasks:
             tasks[name].others = self.tasks[name].others | tasks[name].others
+        keeps_a_study = bool(self.rows.keys() - new.rows.keys())
+        departures = new.departures + self.departures if keeps_a_study else new.departures
         return ExperimentPlan(
             title=new.title,
             datasets=self.datasets | new.datasets,
             studies=self.studies | new.studies,
             rows=rows,
             tasks=tasks,
-            departures=list(
-                dict.fromkeys([*new.departures, *(self.departures if self.rows.keys() - new.rows.keys() else [])])
-            ),
+            departures=list(dict.fromkeys(departures)),
         )
 
 
 class ExperimentFolder:
+    """The files of one experiment."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.logs = path / "logs"
+        self.lock_file = path / LOCK
+        self.report_file = path / REPORT
+        self._plan_file = path / "experiment.json"
+        self._tasks = path / "tasks"
+
+    def exists(self) -> bool:
+        return self._plan_file.is_file()
+
+    def require_ours(self) -> None:
+        """Refuse a folder that holds anything but an experiment."""
+        if not self.exists():
+            files.require_empty(self.path, "experiment", but=[LOCK, self._tasks.name, self.logs.name])
 
     def save(self, plan: ExperimentPlan) -> None:
         """Tasks have files of their own, so that planning again does not pull them from under queued jobs."""
-        for name in ("tasks", "logs"):
-            (self.path / name).mkdir(parents=True, exist_ok=True)
-        files.write_sealed(self.path / PLAN, plan.model_dump())
+        self._tasks.mkdir(parents=True, exist_ok=True)
+        self.logs.mkdir(exist_ok=True)
+        files.write_sealed(self._plan_file, plan.model_dump())
         for name, task in plan.tasks.items():
-            files.write_json(self.path / "tasks" / f"{name}.json", task.model_dump())
+            files.write_json(self._tasks / f"{name}.json", task.model_dump())
 
     def plan(self) -> ExperimentPlan:
-        return ExperimentPlan.model_validate(files.read_sealed(self.path / PLAN, FORMAT_VERSION))
+        return ExperimentPlan.model_validate(files.read_sealed(self._plan_file, FORMAT_VERSION))
 
     def task(self, name: str) -> PlannedRun:
-        return PlannedRun.model_validate_json((self.path / "tasks" / f"{name}.json").read_bytes())
+        return PlannedRun.model_validate_json((self._tasks / f"{name}.json").read_bytes())
 
-    def run(self, name: str) -> Path:
-        return self.path / "runs" / name
+    def run(self, name: str) -> RunFolder:
+        return RunFolder(self.path / "runs" / name)
 
     def scores_folder(self, name: str, other: str | None) -> Path:
-        return self.path / "scores" / name / other if other else self.run(name) / TEST
+        """For a run's scores on the shard set with the fingerprint `other`, or else on its own test split."""
+        return self.path / "scores" / name / other if other else self.run(name).test
 
-    def scores(self, name: str, other: str | None) -> dict[str, Any] | None:
+    def scores(self, name: str, other: str | None) -> Scores | None:
         """None unless they are those of the finished run's model."""
-        result, path = self.run(name) / RESULT, self.scores_folder(name, other) / METRICS
-        if not result.exists() or not path.exists():
-            return None
-        scores: dict[str, Any] = json.loads(path.read_bytes())
-        return scores if scores["model_step"] == json.loads(result.read_bytes())["model_step"] else None
+        result = self.run(name).recorded_result()
+        scores = read_scores(self.scores_folder(name, other)) if result else None
+        return scores if result and scores and scores.model_step == result.model_step else None
 
     def is_finished(self, name: str, task: PlannedRun) -> bool:
         return all(self.scores(name, other) for other in (None, *task.others))
 
     def failure_note(self, name: str) -> Path:
-        return self.path / "logs" / f"{name}.failed"
+        return self.logs / f"{name}.failed"
 
     def why_unfinished(self, name: str) -> str:
         note = self.failure_note(name)

@@ -1,15 +1,18 @@
 """An experiment's tables, figures and report, from whichever of its runs have finished."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from dist_train.experiments.folder import ExperimentFolder, ExperimentPlan
+from dist_train.experiments.definition import Study
+from dist_train.experiments.folder import SCORED_ON, ExperimentFolder, ExperimentPlan
 from dist_train.experiments.table import ERROR, PAPER, TIME, StudyTable
-from dist_train.experiments.timing import batch_times
-from dist_train.models.store import MODEL, move_record_out
+from dist_train.experiments.timing import Timings, batch_times
+from dist_train.models.store import move_record_out
 from dist_train.reporting import figures, tables
-from dist_train.reporting.report import REPORT, write_page
-from dist_train.training.run import CONFIG, RunFolder
+from dist_train.reporting.pages import write_page
+from dist_train.reporting.run_report import RunView, view_of
+from dist_train.scores.types import Scores
 from shards.common import owned
 from shards.common.owned import OnConflict
 from shards.common.text import format_table
@@ -19,104 +22,143 @@ from shards.tables import fill_csv
 LEGEND = "Ranges are 95% intervals over the test identities, for one training run."
 
 
-def summarise(folder: ExperimentFolder, *, faces: bool = False) -> dict[str, str]:
-    """Returns why each unfinished run is so."""
+class StudyView(NamedTuple):
+    """What is shown of a study."""
+
+    title: str
+    table: StudyTable
+    notes: list[str]
+    figure: str | None  # A data URL.
+
+
+class ExperimentSummary(NamedTuple):
+    """What an experiment has come to so far."""
+
+    studies: dict[str, StudyView]
+    failures: dict[str, str]  # Why each unfinished run is so.
+    report: Path
+
+    def pointer(self) -> str:
+        return f"See {self.report}, and tables/ and figures/ beside it."
+
+    def as_text(self) -> str:
+        texts = [f"{study.title}\n{format_table(study.table.text())}" for study in self.studies.values()]
+        return "\n\n".join([*texts, self.pointer()])
+
+
+def summarise(folder: ExperimentFolder, *, faces: bool = False) -> ExperimentSummary:
+    """Write tables/, figures/, results.md and report.html."""
     plan = folder.plan()
     for name in plan.tasks:
-        move_record_out(folder.run(name) / MODEL)
+        move_record_out(folder.run(name).model)
     failures = {
         name: without_folders(folder.why_unfinished(name))
         for name, task in plan.tasks.items()
         if not folder.is_finished(name, task)
     }
     timed = [row.run for key, rows in plan.rows.items() for row in rows if "batch_time" in plan.studies[key].columns]
-    timings, device = batch_times(folder, (name for name in timed if folder.scores(name, None)))
-    for name in ("tables", "figures"):
-        (folder.path / name).mkdir(exist_ok=True)
-    studies = [_study(folder, plan, key, timings, device) for key in plan.studies]
+    timings = batch_times(folder, {name for name in timed if folder.scores(name, None)})
+    (folder.path / "tables").mkdir(exist_ok=True)
+    (folder.path / "figures").mkdir(exist_ok=True)
+    studies = {key: _write_study(folder, plan, key, timings) for key in plan.studies}
+    summary = ExperimentSummary(studies, failures, folder.report_file)
 
-    text = tables.markdown_text
-    parts = [f"# {text(plan.title)}", LEGEND]
-    for study in studies:
-        parts += [f"## {text(study['title'])}", tables.markdown(study["rows"]), text(" ".join(study["notes"]))]
-        print(study["title"], format_table(study["rows"]), "", sep="\n")
-    for title, lines in {"Departures": plan.departures, "Unfinished": list(map(": ".join, failures.items()))}.items():
-        parts += [f"## {title}", "\n".join(f"- {text(line)}" for line in lines)] * bool(lines)
-    _write(folder.path / "results.md", "\n\n".join(filter(None, parts)))
-
-    runs = {}
-    for key, rows in plan.rows.items():
-        for row in rows:
-            if row.run not in runs:
-                run, labels = (
-                    RunFolder(folder.run(row.run)),
-                    (value for axis, value in row.labels.items() if axis != "scored_on"),
-                )
-                runs[row.run] = (
-                    f"{key}: {', '.join(labels)}",
-                    (run.folder / CONFIG).exists() and run.content(faces=faces),
-                )
-    content = plan.model_dump(include={"title", "datasets", "departures"})
+    _write(folder.path / "results.md", "\n\n".join(_markdown(plan, summary)))
     write_page(
-        folder.path / REPORT,
+        folder.report_file,
         "experiment",
         OnConflict.SET_ASIDE,
+        title=plan.title,
+        datasets=plan.datasets,
+        departures=plan.departures,
         legend=LEGEND,
-        studies=studies,
-        runs=runs,
+        studies=studies.values(),
+        runs=_run_views(folder, plan, faces=faces),
         failures=failures,
-        **content,
     )
-    print(f"See {folder.path / REPORT}, and tables/ and figures/ beside it.")
-    return failures
+    return summary
 
 
 def _write(path: Path, text: str) -> None:
     owned.write_text(path, text + "\n", OnConflict.SET_ASIDE)
 
 
-def _study(
-    folder: ExperimentFolder, plan: ExperimentPlan, key: str, timings: dict[str, float], device: str
-) -> dict[str, Any]:
-    """Write a study's files, and return what the report shows of it."""
+def _markdown(plan: ExperimentPlan, summary: ExperimentSummary) -> Iterator[str]:
+    escaped = tables.markdown_text
+    yield f"# {escaped(plan.title)}"
+    yield LEGEND
+    for study in summary.studies.values():
+        yield f"## {escaped(study.title)}"
+        yield tables.markdown(study.table.text())
+        if study.notes:
+            yield escaped(" ".join(study.notes))
+    unfinished = [f"{name}: {reason}" for name, reason in summary.failures.items()]
+    for title, items in {"Departures": plan.departures, "Unfinished": unfinished}.items():
+        if items:
+            yield f"## {title}"
+            yield "\n".join(f"- {escaped(item)}" for item in items)
+
+
+def _run_views(folder: ExperimentFolder, plan: ExperimentPlan, *, faces: bool) -> dict[str, tuple[str, RunView | None]]:
+    """Each run's title, from the first study that has it, and its report if it has begun."""
+    views = {}
+    for key, rows in plan.rows.items():
+        for row in rows:
+            if row.run in views:
+                continue
+            run = folder.run(row.run)
+            labels = ", ".join(value for axis, value in row.labels.items() if axis != SCORED_ON)
+            views[row.run] = f"{key}: {labels}", view_of(run, run.result(), faces=faces) if run.exists() else None
+    return views
+
+
+def _write_study(folder: ExperimentFolder, plan: ExperimentPlan, key: str, timings: Timings) -> StudyView:
     study, rows = plan.studies[key], plan.rows[key]
     scores = [folder.scores(row.run, row.scored_on) for row in rows]
-    table = StudyTable(study, rows, scores, timings)
-    shown, (header, *numbers) = table.text(), table.numbers()
-    _write(folder.path / "tables" / f"{key}.md", tables.markdown(shown))
-    _write(folder.path / "tables" / f"{key}.tex", tables.latex(shown, len(table.axes)))
-    with owned.writing(folder.path / "tables" / f"{key}.csv", OnConflict.SET_ASIDE) as temporary:
+    table = StudyTable(study, rows, scores, timings.milliseconds)
+    _write_tables(folder.path / "tables", key, table)
+    chart = _write_charts(folder.path / "figures", key, table)
+    return StudyView(study.title or key, table, list(_notes(study, table, scores, timings.device)), chart)
+
+
+def _write_tables(folder: Path, key: str, table: StudyTable) -> None:
+    text = table.text()
+    _write(folder / f"{key}.md", tables.markdown(text))
+    _write(folder / f"{key}.tex", tables.latex(text, len(table.axes)))
+    header, *numbers = table.numbers()
+    with owned.writing(folder / f"{key}.csv", OnConflict.SET_ASIDE) as temporary:
         fill_csv(temporary, header, numbers)
-    labels, panels = table.panels()
-    figure = (
-        figures.estimates(
-            ", ".join(shown[0][: len(table.axes)]), labels, panels, percent=[name for name in panels if name != TIME]
-        )
-        if panels
-        else None
-    )
-    for kind in ("pdf", "png"):
-        path = folder.path / "figures" / f"{key}.{kind}"
+
+
+def _write_charts(folder: Path, key: str, table: StudyTable) -> str | None:
+    """Write the chart as PDF and PNG, and return it as a data URL. There is none until some run has finished."""
+    paths: Mapping[str, Path] = {kind: folder / f"{key}.{kind}" for kind in ("pdf", "png")}
+    for path in paths.values():
         owned.remove(path)
-        if figure:
-            with owned.writing(path) as temporary:
-                figure.savefig(temporary, format=kind, dpi=200)
-    left_out = sum(sum(found["not_scored"].values()) for found in scores if found)
-    notes = {
-        study.note: True,
-        f"A mean is over {study.mean_over}, ± its standard error.": len(table.lines) > len(rows),
-        "The error per class is the classes' mean ± their deviation.": ERROR in panels,
-        f"Times are of predicting in fp32, on {device}.": TIME in panels,
-        "All datasets are framed alike, as the tightest is.": study.score_on,
-        "Some images could not be scored; each evaluation's metrics.json says how many and why.": left_out,
-        f"The column “{PAPER}” is from its authors' data and code, and was not measured here.": study.paper,
-    }
-    return {
-        "title": study.title or key,
-        "rows": shown,
-        "labels": len(table.axes),
-        "has_paper": bool(study.paper),
-        "notes": [note for note, applies in notes.items() if note and applies],
-        "figure": figure and figures.chart_url(figure),
-        "confusions": table.confusions,
-    }
+    labels, panels = table.panels()
+    if not panels:
+        return None
+    heading = ", ".join(table.header()[: len(table.axes)])
+    chart = figures.estimates(heading, labels, panels, percent=[name for name in panels if name != TIME])
+    for kind, path in paths.items():
+        with owned.writing(path) as temporary:
+            figures.save(chart, temporary, kind)
+    return figures.chart_url(chart)
+
+
+def _notes(study: Study, table: StudyTable, scores: Sequence[Scores | None], device: str) -> Iterator[str]:
+    _, panels = table.panels()
+    if study.note:
+        yield study.note
+    if len(table.lines) > len(scores):
+        yield f"A mean is over {study.mean_over}, ± its standard error."
+    if ERROR in panels:
+        yield "The error per class is the classes' mean ± their deviation."
+    if TIME in panels:
+        yield f"Times are of predicting in fp32, on {device}."
+    if study.score_on:
+        yield "All datasets are framed alike, as the tightest is."
+    if any(any(of_row.not_scored.values()) for of_row in scores if of_row):
+        yield "Some images could not be scored; each evaluation's metrics.json says how many and why."
+    if study.paper:
+        yield f"The column “{PAPER}” is from its authors' data and code, and was not measured here."

@@ -8,47 +8,150 @@ import numpy as np
 
 from dist_train.experiments.definition import Study
 from dist_train.experiments.folder import ResultRow
-from dist_train.scores import formatting
+from dist_train.scores.formatting import Figure, metric_figure
+from dist_train.scores.metrics import METRICS
+from dist_train.scores.types import Measures, Scores
 from shards.tables import name_key
 
 PAPER = "reported by the paper"
-PER_CLASS, ERROR, TIME = "accuracy per class", "error per class", "ms for 64 images"
+PER_CLASS, ERROR, TIME = "accuracy per class", "error per class", "ms for 64 images"  # Panels of the chart.
+Range = tuple[float, float, float]  # A value, and the ends of its interval or of its ±.
 
 
 class Cell(NamedTuple):
-    panel: str  # The figure's.
-    value: float
-    low: float
-    high: float
-    text: str
+    """One number of the table."""
+
+    panel: str  # The part of the chart that shows it.
+    numbers: Range
+    figure: Figure
 
 
 class Line(NamedTuple):
-    labels: dict[str, str]
+    """One run on one dataset, or a mean of several."""
+
+    labels: dict[str, str]  # Its value on each axis.
     images: int | None  # None if there is no result.
-    cells: dict[str, Cell]
+    cells: dict[str, Cell]  # By column.
     run: str = ""
+    scores: Scores | None = None
 
 
-def _cells(study: Study, scores: Mapping[str, Any], milliseconds: float | None) -> Iterator[tuple[str, Cell]]:
-    def estimate(panel: str, about: Mapping[str, Any], key: str) -> Cell:
-        low, high = about[f"{key}_interval"]
-        return Cell(panel, about[key], low, high, formatting.value(about, key))
+class Confusion(NamedTuple):
+    """A confusion matrix, with a row for each true class."""
 
+    classes: list[str]
+    counts: list[list[int]]
+
+
+class StudyTable:
+    """The lines of a study, in the forms that the report, the CSV file and the chart need."""
+
+    def __init__(
+        self, study: Study, rows: Sequence[ResultRow], scores: Sequence[Scores | None], timings: Mapping[str, float]
+    ) -> None:
+        """`scores` has an entry for each row, which is None while its run is unfinished."""
+        self._study = study
+        self.lines: list[Line] = []
+        self.confusions: dict[str, Confusion] = {}
+
+        lines_by_other_axes: dict[tuple[str, ...], list[Line]] = {}
+        for row, row_scores in zip(rows, scores, strict=True):
+            line = _line(study, row, row_scores, timings.get(row.run))
+            other_axes = tuple(value for axis, value in line.labels.items() if axis != study.mean_over)
+            lines_by_other_axes.setdefault(other_axes, []).append(line)
+        for other_axes, lines in lines_by_other_axes.items():
+            self.lines += lines
+            if study.mean_over and len(lines) > 1:
+                self.lines.append(_mean(lines[0].labels | {study.mean_over: "mean"}, lines))
+                confusion = _summed_confusion(lines)
+                if confusion:
+                    self.confusions[", ".join([*other_axes, f"summed over {study.mean_over}"])] = confusion
+
+        self.axes = list(self.lines[0].labels)
+        self._panel_of_column = {name: cell.panel for line in self.lines for name, cell in line.cells.items()}
+        self._paper_columns = [PAPER] if study.paper else []
+
+    def header(self) -> list[str]:
+        return [*(axis.replace("_", " ") for axis in self.axes), "images", *self._panel_of_column, *self._paper_columns]
+
+    def figures(self, line: Line) -> list[Figure]:
+        """A line's count of images, and its scores."""
+        images = Figure(f"{line.images:,}" if line.images else "no result")
+        return [
+            images,
+            *(line.cells[name].figure if name in line.cells else Figure("-") for name in self._panel_of_column),
+        ]
+
+    def paper_cells(self, line: Line) -> list[str]:
+        """What the paper reports for a line, as one cell; or no cell if the study cites no paper."""
+
+        def is_about_line(entry: Mapping[str, str]) -> bool:
+            axes = entry.keys() - {"reports"}
+            return all(name_key(line.labels.get(axis, "")) == name_key(entry[axis]) for axis in axes)
+
+        if not self._study.paper:
+            return []
+        return ["; ".join(entry["reports"] for entry in self._study.paper if is_about_line(entry))]
+
+    def text(self) -> list[list[str]]:
+        """The header and the lines, as they are shown."""
+        rows = [[*line.labels.values(), *map(str, self.figures(line)), *self.paper_cells(line)] for line in self.lines]
+        return [self.header(), *rows]
+
+    def numbers(self) -> list[list[Any]]:
+        """The header and the lines as unrounded fractions. Each is followed by the ends of its range."""
+        columns = [name + suffix for name in self._panel_of_column for suffix in ("", " low", " high")]
+        rows: list[list[Any]] = [[*self.axes, "images", *columns, *self._paper_columns, "folder"]]
+        for line in self.lines:
+            numbers: list[Any] = []
+            for name in self._panel_of_column:
+                numbers += line.cells[name].numbers if name in line.cells else ("", "", "")
+            rows.append([*line.labels.values(), line.images, *numbers, *self.paper_cells(line), line.run])
+        return rows
+
+    def panels(self) -> tuple[list[str], dict[str, dict[str, list[Range | None]]]]:
+        """For `figures.estimates`: the names of the lines that have a result, and each panel's columns of values."""
+        lines = [line for line in self.lines if line.cells]
+        panels: dict[str, dict[str, list[Range | None]]] = {}
+        for name, panel in self._panel_of_column.items():
+            values = [line.cells[name].numbers if name in line.cells else None for line in lines]
+            panels.setdefault(panel, {})[name] = values
+        return [", ".join(line.labels.values()) for line in lines], panels
+
+
+def _line(study: Study, row: ResultRow, scores: Scores | None, milliseconds: float | None) -> Line:
+    labels = row.labels or {"run": row.run}
+    if not scores:
+        return Line(labels, None, {}, row.run)
+    return Line(labels, scores.n, dict(_cells(study, scores, milliseconds)), row.run, scores)
+
+
+def _cells(study: Study, scores: Scores, milliseconds: float | None) -> Iterator[tuple[str, Cell]]:
     for column in study.columns:
         if column == "per_class":
-            yield from (
-                (name, estimate(PER_CLASS, about, "accuracy"))
-                for name, about in scores["per_class"].items()
-                if about["n"]
-            )
+            for name, of_class in scores.per_class.items():
+                if of_class.n:
+                    yield name, _metric_cell(PER_CLASS, of_class, "accuracy")
         elif column == "error":
-            mean, deviation = scores["error_mean"], scores["error_std"]
-            yield ERROR, Cell(ERROR, mean, mean - deviation, mean + deviation, f"{mean:.1%} ± {deviation:.1%}")
-        elif column == "batch_time" and milliseconds:
-            yield TIME, Cell(TIME, milliseconds, milliseconds, milliseconds, f"{milliseconds:,.1f}")
-        elif column in scores:
-            yield formatting.TITLES[column], estimate(formatting.TITLES[column], scores, column)
+            yield ERROR, _plus_minus_cell(ERROR, scores.error_mean, scores.error_std, ".1%")
+        elif column == "batch_time":
+            if milliseconds:
+                yield TIME, Cell(TIME, (milliseconds, milliseconds, milliseconds), Figure(f"{milliseconds:,.1f}"))
+        elif scores.estimate(column):
+            title = METRICS[column].title
+            yield title, _metric_cell(title, scores, column)
+
+
+def _metric_cell(panel: str, scores: Measures, metric: str) -> Cell:
+    estimate = scores.estimate(metric)
+    assert estimate and estimate.interval
+    low, high = estimate.interval
+    return Cell(panel, (estimate.value, low, high), metric_figure(scores, metric))
+
+
+def _plus_minus_cell(panel: str, value: float, spread: float, number_format: str) -> Cell:
+    text = f"{value:{number_format}} ± {spread:{number_format}}"
+    return Cell(panel, (value, value - spread, value + spread), Figure(text))
 
 
 def _mean(labels: dict[str, str], lines: Sequence[Line]) -> Line:
@@ -58,83 +161,16 @@ def _mean(labels: dict[str, str], lines: Sequence[Line]) -> Line:
     cells = {}
     for name, first in lines[0].cells.items():
         if all(name in line.cells for line in lines):
-            values = [line.cells[name].value for line in lines]
-            mean, error = statistics.fmean(values), statistics.stdev(values) / len(values) ** 0.5
-            form = ",.1f" if name == TIME else ".1%"
-            cells[name] = Cell(first.panel, mean, mean - error, mean + error, f"{mean:{form}} ± {error:{form}}")
+            values = [line.cells[name].numbers[0] for line in lines]
+            standard_error = statistics.stdev(values) / len(values) ** 0.5
+            number_format = ",.1f" if name == TIME else ".1%"
+            cells[name] = _plus_minus_cell(first.panel, statistics.fmean(values), standard_error, number_format)
     return Line(labels, sum(line.images or 0 for line in lines), cells)
 
 
-class StudyTable:
-    def __init__(
-        self,
-        study: Study,
-        rows: Sequence[ResultRow],
-        scores: Sequence[Mapping[str, Any] | None],
-        timings: Mapping[str, float],
-    ) -> None:
-        self.study, self.lines = study, list[Line]()
-        self.confusions: dict[str, tuple[list[str], list[list[int]]]] = {}
-        axis, groups = study.mean_over, dict[tuple[str, ...], list[tuple[Line, Mapping[str, Any] | None]]]()
-        for row, found in zip(rows, scores, strict=True):
-            cells = dict(_cells(study, found, timings.get(row.run))) if found else {}
-            line = Line(row.labels or {"run": row.run}, found["n"] if found else None, cells, row.run)
-            groups.setdefault(tuple(value for key, value in line.labels.items() if key != axis), []).append(
-                (line, found)
-            )
-        for key, members in groups.items():
-            lines, whole = [line for line, _ in members], [found for _, found in members if found]
-            self.lines += lines
-            if axis and len(lines) > 1:
-                self.lines.append(_mean(lines[0].labels | {axis: "mean"}, lines))
-                if len(whole) == len(lines) and all(found["classes"] == whole[0]["classes"] for found in whole):
-                    pooled = np.sum([found["confusion"] for found in whole], axis=0).tolist()
-                    self.confusions[", ".join([*key, f"summed over {axis}"])] = whole[0]["classes"], pooled
-        self.axes = list(self.lines[0].labels)
-        self.columns = {name: cell.panel for line in self.lines for name, cell in line.cells.items()}
-
-    def _paper(self, line: Line) -> list[str]:
-        """Nothing if the study cites no paper, else one cell."""
-
-        def fits(entry: Mapping[str, str]) -> bool:
-            return all(
-                name_key(line.labels.get(key, "")) == name_key(value)
-                for key, value in entry.items()
-                if key != "reports"
-            )
-
-        return ["; ".join(entry["reports"] for entry in self.study.paper if fits(entry))] * bool(self.study.paper)
-
-    def text(self) -> list[list[str]]:
-        rows = [
-            [
-                *(axis.replace("_", " ") for axis in self.axes),
-                "images",
-                *self.columns,
-                *[PAPER] * bool(self.study.paper),
-            ]
-        ]
-        for line in self.lines:
-            cells = [line.cells[name].text if name in line.cells else "-" for name in self.columns]
-            rows.append(
-                [*line.labels.values(), f"{line.images:,}" if line.images else "no result", *cells, *self._paper(line)]
-            )
-        return rows
-
-    def numbers(self) -> list[list[Any]]:
-        """Fractions, unrounded. Each has the ends of its interval, or of its ±, beside it."""
-        header = [name + end for name in self.columns for end in ("", " low", " high")]
-        rows: list[list[Any]] = [[*self.axes, "images", *header, *[PAPER] * bool(self.study.paper), "folder"]]
-        for line in self.lines:
-            cells = [x for name in self.columns for x in (line.cells[name][1:4] if name in line.cells else [""] * 3)]
-            rows.append([*line.labels.values(), line.images, *cells, *self._paper(line), line.run])
-        return rows
-
-    def panels(self) -> tuple[list[str], dict[str, dict[str, list[Any]]]]:
-        """For `figures.estimates`: the lines that have a result, and their values."""
-        lines, panels = [line for line in self.lines if line.cells], dict[str, dict[str, list[Any]]]()
-        for name, panel in self.columns.items():
-            panels.setdefault(panel, {})[name] = [
-                line.cells[name][1:4] if name in line.cells else None for line in lines
-            ]
-        return [", ".join(line.labels.values()) for line in lines], panels
+def _summed_confusion(lines: Sequence[Line]) -> Confusion | None:
+    """None unless all the lines have scores, of the same classes."""
+    all_scores = [line.scores for line in lines if line.scores]
+    if len(all_scores) < len(lines) or any(scores.classes != all_scores[0].classes for scores in all_scores):
+        return None
+    return Confusion(all_scores[0].classes, np.sum([scores.confusion for scores in all_scores], axis=0).tolist())

@@ -1,45 +1,53 @@
 """How long a model takes over a batch of 64. All of an experiment's models are timed in turn, on one device."""
 
-import json
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Set
 from pathlib import Path
-from typing import Any
 
 import torch
+from pydantic import BaseModel
 
 from dist_train.experiments.folder import ExperimentFolder
 from dist_train.models.store import StoredModel
-from dist_train.runtime.hardware import default_device, device_name, tune
+from dist_train.runtime.hardware import default_device, device_name, tuned_for
+from dist_train.tasks.task import Task
 from shards.common import files
 
-BATCH, REPEATS, SECONDS = 64, 30, 2.0
-TIMINGS = "timings.json"
+BATCH = 64
+LEAST_REPEATS, MOST_REPEATS, ENOUGH_SECONDS = 2, 29, 2.0
 
 
-def batch_times(folder: ExperimentFolder, names: Iterable[str]) -> tuple[dict[str, float], str]:
-    """Milliseconds for each run, and the device. Earlier timings stand unless a run has been added."""
-    path, names = folder.path / TIMINGS, set(names)
-    known: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {"device": "", "milliseconds": {}}
-    if not names <= known["milliseconds"].keys():
-        tune(device := default_device())
-        known = {
-            "device": device_name(device),
-            "milliseconds": {name: _time(folder.run(name), device) for name in sorted(names)},
-        }
-        files.write_json(path, known)
-    return known["milliseconds"], known["device"]
+class Timings(BaseModel):
+    """The content of timings.json."""
+
+    device: str = ""
+    milliseconds: dict[str, float] = {}  # By run.
+
+
+def batch_times(folder: ExperimentFolder, runs: Set[str]) -> Timings:
+    """Earlier timings stand unless a run has been added."""
+    path = folder.path / "timings.json"
+    timings = Timings.model_validate_json(path.read_bytes()) if path.exists() else Timings()
+    if runs <= timings.milliseconds.keys():
+        return timings
+    with tuned_for(default_device()) as device:
+        milliseconds = {name: _milliseconds(folder.run(name).path, device) for name in sorted(runs)}
+    timings = Timings(device=device_name(device), milliseconds=milliseconds)
+    files.write_json(path, timings.model_dump())
+    return timings
 
 
 @torch.no_grad()
-def _time(run: Path, device: torch.device) -> float:
+def _milliseconds(run: Path, device: torch.device) -> float:
     stored = StoredModel.open(run)
-    model, size = stored.classifier().on(device), stored.about.preprocessing.image_size
+    task = Task.load(stored, device)
+    size = stored.metadata.preprocessing.image_size
     images = torch.randint(256, (BATCH, size, size, 3), dtype=torch.uint8, device=device).permute(0, 3, 1, 2)
+    task.probabilities(images).cpu()  # The first call chooses the kernels.
     times: list[float] = []
-    while len(times) < 3 or (len(times) < REPEATS and sum(times[1:]) < SECONDS):
+    while len(times) < LEAST_REPEATS or (len(times) < MOST_REPEATS and sum(times) < ENOUGH_SECONDS):
         start = time.perf_counter()
-        model.probabilities(images).cpu()
+        task.probabilities(images).cpu()
         times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[1:])  # The first one chooses the kernels.
+    return 1000 * statistics.median(times)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import takewhile
 from typing import Any, Self
 
 import torch
@@ -20,9 +19,11 @@ def corners(size: int, crop: int) -> list[tuple[int, int]]:
 
 
 class Classifier(nn.Module):
+    """A network that takes uint8 RGB images, and gives logits."""
+
     mean: torch.Tensor
     scale: torch.Tensor
-    network: Any
+    network: Any  # A timm model, or one of ours with the same methods. They share no base class.
     crop: int | None = None  # The side of the network's input, if that is cut from larger images.
 
     def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
@@ -36,39 +37,53 @@ class Classifier(nn.Module):
     def normalised(self, images: torch.Tensor) -> torch.Tensor:
         return (images - self.mean) * self.scale
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        """Logits for uint8 N×3×H×W RGB images, or for their cached features."""
-        logits: torch.Tensor = self.network(self.normalised(inputs) if inputs.ndim == 4 else inputs)
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """Logits for uint8 N×3×H×W RGB images."""
+        logits: torch.Tensor = self.network(self.normalised(images))
+        return logits
+
+    def features(self, images: torch.Tensor) -> torch.Tensor:
+        """What a new head takes from the trunk."""
+        features: torch.Tensor = self.network.embed(self.network.forward_features(self.normalised(images)))
+        return features
+
+    def classify_features(self, features: torch.Tensor) -> torch.Tensor:
+        """Logits from `features` that were computed earlier."""
+        logits: torch.Tensor = self.network.head(features)
         return logits
 
     def views(self, images: torch.Tensor, count: int = PREDICTION_VIEWS) -> list[torch.Tensor]:
         """The crops of `corners`, or the images themselves if the model takes them whole."""
-        if not (side := self.crop):
+        side = self.crop
+        if not side:
             return [images]
-        return [images[..., y : y + side, x : x + side] for y, x in corners(images.shape[-1], side)[:count]]
+        return [
+            images[..., top : top + side, left : left + side] for top, left in corners(images.shape[-1], side)[:count]
+        ]
 
-    def probabilities(self, inputs: torch.Tensor) -> torch.Tensor:
-        """The mean softmax over the views of images. Cached features come as N × views × width."""
-        views = self.views(inputs) if inputs.ndim == 4 else inputs.unbind(1)
-        return torch.stack([self(view).float().softmax(dim=1) for view in views]).mean(dim=0)
+    def freeze_early_layers(self, size: int, stride: int) -> None:
+        """Freeze those whose output is at least 1/`stride` of the input's side. They cost most to train."""
+        for layer, side in self._output_sides(size).items():
+            is_pooled = side == 1  # As in a squeeze-and-excitation block, which belongs with the layers around it.
+            if not is_pooled and side * stride < size - stride:
+                break
+            layer.requires_grad_(False)
+        self.train()
 
     @torch.no_grad()
-    def freeze_early_layers(self, size: int, stride: int) -> None:
-        """Those whose output is at least 1/`stride` of the input's side. They are few, but cost most to train."""
+    def _output_sides(self, size: int) -> dict[nn.Module, int]:
+        """The side of each parametrised layer's feature map, or 0 if it has none, in the order in which they run."""
         sides: dict[nn.Module, int] = {}
 
-        def note(layer: nn.Module, _: Any, output: Any) -> None:
+        def record(layer: nn.Module, _: Any, output: Any) -> None:
             sides.setdefault(layer, output.shape[2] if getattr(output, "ndim", 0) == 4 else 0)
 
         with ExitStack() as hooks:
             for layer in self.modules():
                 if list(layer.parameters(recurse=False)):
-                    hooks.enter_context(layer.register_forward_hook(note))
+                    hooks.enter_context(layer.register_forward_hook(record))
             self.eval()(torch.zeros(1, 3, size, size))
-        early = list(takewhile(lambda layer: sides[layer] == 1 or sides[layer] * stride >= size - stride, sides))
-        for layer in early:
-            layer.requires_grad_(False)
-        self.train()
+        return sides
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -56,11 +56,8 @@ class NewHead(nn.Module):
     def forward_head(self, maps: torch.Tensor) -> Any:
         return self.head(self.embed(maps))
 
-    def forward(self, inputs: torch.Tensor) -> Any:
-        """Return the logits for normalised images, or for the embeddings that `embed` made of them earlier."""
-        if inputs.ndim == 2:
-            return self.head(inputs)
-        return self.forward_head(self.forward_features(inputs))
+    def forward(self, images: torch.Tensor) -> Any:
+        return self.forward_head(self.forward_features(images))
 
 
 def _dense_layers(widths: Sequence[int], classes: int, dropout: float) -> nn.Sequential:

@@ -1,35 +1,39 @@
-"""The photos that a user names: files, folders, archives or images in memory, perhaps with boxes from a table."""
+"""The photos that a user gives: files, folders, archives, or images in memory."""
 
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from shards.datasets import FILE_COLUMN, box_in
 from shards.errors import InputError
 from shards.faces.crop import Box
 from shards.faces.face import read_bytes
 from shards.sources import ARCHIVE, MAX_FILE_BYTES, TOO_LARGE, DamagedArchive, clean_name, members, stamp_of
-from shards.tables import Table
 
-PhotoSource = str | os.PathLike[str] | bytes | Image.Image
+InMemory = bytes | Image.Image | NDArray[np.uint8]
+PhotoSource = str | os.PathLike[str] | InMemory
+PhotoSources = PhotoSource | Iterable[PhotoSource]
 CUT_SHORT = "damaged archive"  # The status of an archive that cannot be listed to its end.
+ARRAY_SHAPES = "H×W×3 (RGB), H×W×4 (RGBA) or H×W (grey), or N×H×W×3 for several"
 
 
 class PhotoInput(NamedTuple):
     """One photo, or one of its given faces."""
 
     name: str
-    content: str | bytes | Callable[[], bytes]  # As a member's.
+    content: str | bytes | Callable[[], bytes]  # A path, the file's bytes, or what reads them until the next is listed.
     fault: str | None = None
     box: Box | None = None
     stamp: int = 0  # Changes with its file; 0 if there is no telling.
+    fraction: float = 0.0  # Roughly how much of all the photos lies before it.
 
     def loaded(self) -> "PhotoInput":
-        """With content that stays readable once later inputs have been listed."""
+        """The same, with content that stays readable once later inputs have been listed."""
         if self.fault or not callable(self.content):
             return self
         try:
@@ -38,68 +42,82 @@ class PhotoInput(NamedTuple):
             return self._replace(fault="damaged image: it cannot be read from its archive")
 
     def read(self) -> bytes:
-        return self.content() if callable(self.content) else read_bytes(self.content)
+        """The file's bytes. Call `loaded` first."""
+        assert not callable(self.content)
+        return read_bytes(self.content)
 
 
-def inputs(sources: Iterable[PhotoSource], skip: Path | None = None) -> Iterator[PhotoInput]:
-    """Every file gives one, except `skip`. A missing path is refused before any work."""
-    sources = list(sources)
-    for source in sources:
-        if not isinstance(source, str | os.PathLike | bytes | Image.Image):
-            raise InputError(f"A photo must be a path, a file's bytes or a PIL image, not a {type(source).__name__}.")
-        if not isinstance(source, bytes | Image.Image) and not os.path.exists(source):
-            raise InputError(f"{source} does not exist.")
+def as_list(sources: PhotoSources) -> list[PhotoSource]:
+    """One source or many, as a list. A missing path, or anything that is no photo, is refused before any work."""
+    is_one_array = isinstance(sources, np.ndarray) and sources.ndim in (2, 3)
+    is_one = is_one_array or isinstance(sources, str | bytes | os.PathLike) or not isinstance(sources, Iterable)
+    listed: list[Any] = [sources] if is_one else list(sources)  # type: ignore[arg-type]
+    for source in listed:
+        if isinstance(source, np.ndarray):
+            _check_array(source)
+        elif not isinstance(source, str | os.PathLike | bytes | Image.Image):
+            kind = type(source).__name__
+            raise InputError(f"A photo must be a path, a file's bytes, a PIL image or a NumPy array, not a {kind}.")
+        elif isinstance(source, str | os.PathLike) and not os.path.exists(source):
+            raise InputError(f"{os.fspath(source)} does not exist.")
+    return listed
+
+
+def _check_array(pixels: NDArray[Any]) -> None:
+    """Nothing is guessed, since a wrong range of values or order of axes would silently give wrong predictions."""
+    if pixels.dtype != np.uint8:
+        raise InputError(f"An array of pixels must be uint8, from 0 to 255, and this one is {pixels.dtype}.")
+    has_known_shape = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
+    if not has_known_shape or not pixels.size:
+        raise InputError(f"An array of pixels must be {ARRAY_SHAPES}. This one is {'×'.join(map(str, pixels.shape))}.")
+
+
+def inputs(sources: list[PhotoSource], skip: Path | None = None) -> Iterator[PhotoInput]:
+    """An input for every file, except `skip`. An image in memory is named by its position among the sources."""
     for number, source in enumerate(sources):
-        if isinstance(source, bytes | Image.Image):
-            yield PhotoInput(str(number), source if isinstance(source, bytes) else _encoded(source))
-        elif (path := Path(source)).is_dir() or ARCHIVE.search(path.name):
-            yield from _members(path, skip)
+        if isinstance(source, str | os.PathLike):
+            photos = _photos_at(Path(source), skip)
         else:
-            status = path.stat()
-            fault = TOO_LARGE if status.st_size > MAX_FILE_BYTES else None
-            yield PhotoInput(_shown(path), str(path), fault, stamp=stamp_of(status))
+            photos = iter([PhotoInput(str(number), _encoded(source))])
+        for photo in photos:
+            yield photo._replace(fraction=(number + photo.fraction) / len(sources))
 
 
-def _members(path: Path, skip: Path | None) -> Iterator[PhotoInput]:
+def _photos_at(path: Path, skip: Path | None) -> Iterator[PhotoInput]:
+    name = _printable(path)
+    if not path.is_dir() and not ARCHIVE.search(path.name):
+        status = path.stat()
+        fault = TOO_LARGE if status.st_size > MAX_FILE_BYTES else None
+        yield PhotoInput(name, str(path), fault, stamp=stamp_of(status))
+        return
     try:
         for member in members([path], skip or Path(os.devnull)):
-            if not skip or not (isinstance(member.content, str) and _is_ours(Path(member.content), skip)):
-                stamp = member.stamp or (1 if member.fault else 0)
-                yield PhotoInput(f"{_shown(path)}/{member.inner}", member.content, member.fault, stamp=stamp)
+            if skip and isinstance(member.content, str) and _is_same_file(Path(member.content), skip):
+                continue
+            stamp = member.stamp or (1 if member.fault else 0)  # A fault need not be found again on resuming.
+            yield PhotoInput(f"{name}/{member.inner}", member.content, member.fault, None, stamp, member.position)
     except DamagedArchive as error:
-        yield PhotoInput(_shown(path), b"", f"{CUT_SHORT}: {error}")
+        yield PhotoInput(name, b"", f"{CUT_SHORT}: {error}")
 
 
-def _shown(path: Path) -> str:
-    return str(path) if str(path).isascii() else "/".join(clean_name(part) or part for part in str(path).split("/"))
+def _printable(path: Path) -> str:
+    text = str(path)
+    return text if text.isascii() else "/".join(clean_name(part) or part for part in text.split("/"))
 
 
-def _is_ours(path: Path, output: Path) -> bool:
-    return path.name == output.name and path.resolve() == output.resolve()
+def _is_same_file(path: Path, other: Path) -> bool:
+    return path.name == other.name and path.resolve() == other.resolve()
 
 
-def _encoded(image: Image.Image) -> bytes:
+def _encoded(image: InMemory) -> bytes:
+    """As a lossless file, so that it goes the way that any file does."""
+    if isinstance(image, bytes):
+        return image
+    if isinstance(image, np.ndarray):
+        is_single_channel = image.ndim == 3 and image.shape[2] == 1
+        image = Image.fromarray(image[:, :, 0] if is_single_channel else image)
+    if image.mode in ("CMYK", "YCbCr", "HSV"):
+        image = image.convert("RGB")
     file = io.BytesIO()
-    image = image.convert("RGB") if image.mode in ("CMYK", "YCbCr", "HSV") else image
     image.save(file, "PNG", compress_level=0, exif=image.getexif())
     return file.getvalue()
-
-
-def with_boxes(photos: Iterable[PhotoInput], path: Path) -> Iterator[PhotoInput]:
-    """One for each box of each photo. A row's `file` is the end of the photo's path; the longest that fits counts."""
-    table, boxes = Table(path, [FILE_COLUMN, *"xywh"]), dict[str, list[Box]]()
-    for row in table:
-        if box := box_in(table, [row[column] for column in "xywh"]):
-            boxes.setdefault(clean_name(row["file"]).casefold(), []).append(Box(*box))
-    owners: dict[str, str] = {}
-    for photo in photos:
-        parts = clean_name(os.path.abspath(photo.name)).casefold().split("/")
-        name = next((end for start in range(len(parts)) if (end := "/".join(parts[start:])) in boxes), None)
-        if name and owners.setdefault(name, photo.name) != photo.name:
-            raise InputError(f"In {path}, {name} could be {owners[name]} or {photo.name}. Add its folder to that row.")
-        if name and len(boxes[name]) > 1:  # A stream gives each member only once.
-            photo = photo.loaded()
-        yield from (photo._replace(box=box) for box in boxes[name]) if name else [photo]
-    yield from (
-        PhotoInput(name, b"", f"missing file: it has a box in {path.name}") for name in boxes if name not in owners
-    )

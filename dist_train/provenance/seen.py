@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-from dist_train.data.copies import Copies
+from dist_train.data.faces import FaceSet
 from dist_train.data.index import FaceIndex, Rows
 from dist_train.models import tensors
 from dist_train.models.store import StoredModel
@@ -19,32 +19,39 @@ from shards.copies.sketch import Sketches
 from shards.format import hex_numbers, identity_hash
 
 SAME_FRAMING = 0.95  # A zoom that comparing two sketches makes up for by itself.
+NO_IDENTITY = 0
 
 
-class Hashes(NamedTuple):
-    """A pair for each row."""
+class RowHashes(NamedTuple):
+    """For each of some rows, a hash of its source file and one of its identity."""
 
     sources: NDArray[np.int64]
-    identities: NDArray[np.int64]  # 0 where there is none.
+    identities: NDArray[np.int64]  # NO_IDENTITY where there is none.
 
 
-def _pieces(index: FaceIndex, rows: Rows) -> Iterator[Hashes]:
-    for table in index.records(["source_hash", "identity"], rows):
-        names = table["identity"].combine_chunks().dictionary_encode(null_encoding="encode")
-        known = np.array([identity_hash(name) if name else 0 for name in names.dictionary.to_pylist()], np.uint64)
-        yield Hashes(hex_numbers(table["source_hash"]).view(np.int64), known.view(np.int64)[names.indices.to_numpy()])
-
-
-def _nothing() -> NDArray[np.int64]:
+def _no_hashes() -> NDArray[np.int64]:
     return np.zeros(0, np.int64)
 
 
-def hashes_of(index: FaceIndex, rows: Rows) -> Hashes:
-    return Hashes(*map(np.concatenate, zip(Hashes(_nothing(), _nothing()), *_pieces(index, rows), strict=True)))
+def _hashes_by_shard(index: FaceIndex, rows: Rows) -> Iterator[RowHashes]:
+    for table in index.records(["source_hash", "identity"], rows):
+        identities = table["identity"].combine_chunks().dictionary_encode(null_encoding="encode")
+        names = identities.dictionary.to_pylist()
+        hashes = np.array([identity_hash(name) if name else NO_IDENTITY for name in names], np.uint64).view(np.int64)
+        yield RowHashes(hex_numbers(table["source_hash"]).view(np.int64), hashes[identities.indices.to_numpy()])
+
+
+def hashes_of(index: FaceIndex, rows: Rows) -> RowHashes:
+    """The hashes of ascending `rows`."""
+    pieces = [RowHashes(_no_hashes(), _no_hashes()), *_hashes_by_shard(index, rows)]
+    return RowHashes(
+        sources=np.concatenate([piece.sources for piece in pieces]),
+        identities=np.concatenate([piece.identities for piece in pieces]),
+    )
 
 
 class SeenPhotos(NamedTuple):
-    """Those of one shard set."""
+    """The sketches of the photos that were seen in one shard set."""
 
     fingerprint: str
     face_ratio: float  # Of what the sketches show; 0 if that is unknown.
@@ -53,27 +60,27 @@ class SeenPhotos(NamedTuple):
 
 @dataclass
 class SeenRecord:
-    """The record of a run, with that of any run whose weights it started from."""
+    """The files, people and photos that a run has seen, with those of any run whose weights it started from."""
 
-    sources: NDArray[np.int64] = field(default_factory=_nothing)
-    identities: NDArray[np.int64] = field(default_factory=_nothing)
+    sources: NDArray[np.int64] = field(default_factory=_no_hashes)
+    identities: NDArray[np.int64] = field(default_factory=_no_hashes)
     photos: list[SeenPhotos] = field(default_factory=list)
     is_complete: bool = True  # Not if one of those runs' records was absent.
 
     @classmethod
     def of(cls, model: StoredModel) -> "SeenRecord":
+        """A model's record. It is empty and incomplete if the model came without one."""
         path = model.seen_file()
-        return cls.load(path, model.about.data.fingerprint) if path else cls(is_complete=False)
+        return cls.load(path, model.metadata.data.fingerprint) if path else cls(is_complete=False)
 
     @classmethod
     def load(cls, path: Path, fingerprint: str = "") -> "SeenRecord":
-        """`fingerprint` is that of the set that a record with no sketches is of."""
+        """Records of version 1 and 2 have no sketches, and do not name their shard set: `fingerprint` does."""
         stored = load_file(path)
         if "is_complete" not in stored:
-            return cls(
-                stored["sources"], stored["identities"], [SeenPhotos(fingerprint, 0, np.zeros((0, 0), np.uint8))]
-            )
-        names = sorted(key.partition("/")[2] for key in stored if key.startswith("sketches/"))
+            unsketched = SeenPhotos(fingerprint, 0, np.zeros((0, 0), np.uint8))
+            return cls(stored["sources"], stored["identities"], [unsketched])
+        names = sorted(key.removeprefix("sketches/") for key in stored if key.startswith("sketches/"))
         photos = [
             SeenPhotos(name.partition("-")[2], stored[f"face_ratio/{name}"].item(), stored[f"sketches/{name}"])
             for name in names
@@ -88,34 +95,48 @@ class SeenRecord:
         }
         for number, photos in enumerate(self.photos):
             name = f"{number}-{photos.fingerprint}"
-            arrays |= {f"sketches/{name}": photos.sketches, f"face_ratio/{name}": photos.face_ratio}
+            arrays[f"sketches/{name}"] = photos.sketches
+            arrays[f"face_ratio/{name}"] = photos.face_ratio
         tensors.save({name: torch.as_tensor(values) for name, values in arrays.items()}, path)
 
     def with_rows(self, index: FaceIndex, rows: Rows, photos: SeenPhotos | None = None) -> "SeenRecord":
-        """`photos` has the sketches of the ascending `rows`."""
-        sources, identities = [self.sources], [self.identities]
-        for piece in _pieces(index, rows):
+        """The record with the ascending `rows` added. `photos` has their sketches."""
+        sources = [self.sources]
+        identities = [self.identities]
+        for piece in _hashes_by_shard(index, rows):
             sources.append(piece.sources)
             identities.append(np.unique(piece.identities))
         return SeenRecord(
             sources=np.sort(np.concatenate(sources)),
-            identities=np.setdiff1d(np.concatenate(identities), 0),
+            identities=np.setdiff1d(np.concatenate(identities), NO_IDENTITY),
             photos=[*self.photos, photos] if photos else self.photos,
             is_complete=self.is_complete,
         )
 
-    def among(self, index: FaceIndex, rows: Rows, copies: Copies, face_ratio: float | None) -> NDArray[np.bool_]:
-        """Which of the ascending `rows` are seen files, or copies of them. `face_ratio` is that of their crops."""
-        is_seen = np.isin(hashes_of(index, rows).sources, self.sources)
-        others = copies.groups.rows[copies.have_one_in(copies.groups.rows, rows)]
-        is_seen |= copies.have_one_in(rows, others[np.isin(hashes_of(index, others).sources, self.sources)])
+    def has_seen(
+        self, faces: FaceSet, rows: Rows, sources: NDArray[np.int64], face_ratio: float | None
+    ) -> NDArray[np.bool_]:
+        """Which of the ascending `rows` are seen files, or copies of them.
+
+        `sources` are the hashes of their files, and `face_ratio` is that of their crops.
+        """
+        is_seen = np.isin(sources, self.sources) | self._is_copy_of_seen_row(faces, rows)
         for photos in self.photos:
             unseen = np.flatnonzero(~is_seen)
-            if photos.fingerprint != index.data.fingerprint and len(photos.sketches) and len(unseen):
+            if photos.fingerprint != faces.fingerprint and len(photos.sketches) and len(unseen):
                 zoom = face_ratio / photos.face_ratio if face_ratio and photos.face_ratio else 1.0
-                sketches = copies.sketches(rows[unseen], zoom if zoom < SAME_FRAMING else 1.0)
+                sketches = faces.copies.sketches(rows[unseen], zoom if zoom < SAME_FRAMING else 1.0)
                 is_seen[unseen] = copies_among(sketches, photos.sketches)
         return is_seen
 
+    def _is_copy_of_seen_row(self, faces: FaceSet, rows: Rows) -> NDArray[np.bool_]:
+        """By the copies that the builder found within this shard set."""
+        copies = faces.copies
+        with_copies = copies.groups.rows
+        related = with_copies[copies.have_one_in(with_copies, rows)]
+        seen_related = related[np.isin(hashes_of(faces.index, related).sources, self.sources)]
+        return copies.have_one_in(rows, seen_related)
+
     def knows_copies_in(self, fingerprint: str) -> bool:
+        """Whether it can tell re-saved copies of all its photos, in the shard set of that fingerprint."""
         return all(len(photos.sketches) or photos.fingerprint == fingerprint for photos in self.photos)

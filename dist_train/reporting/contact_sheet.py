@@ -3,46 +3,56 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from dist_train.data.augment import AUGMENTATIONS, draw
-from dist_train.data.index import FaceIndex
-from dist_train.data.prefetch import Prefetcher, Request
+from dist_train.data.augment.draws import Draws
+from dist_train.data.augment.operations import PRESETS
+from dist_train.data.batches import Request
+from dist_train.data.faces import FaceSet
+from dist_train.data.index import Rows
+from dist_train.data.labels import UNKNOWN
+from dist_train.data.prefetch import Prefetcher
 from dist_train.data.randomness import permutation
-from dist_train.data.storage.reader import open_shards
 from shards.common import owned
 from shards.errors import InputError
 
-SIZE, COLUMNS, TITLE, MAX_GROUPS = 96, 12, 24, 40
+SIZE, TITLE_HEIGHT = 96, 24  # pixels
+BAND_HEIGHT = TITLE_HEIGHT + 2 * SIZE
+COLUMNS, MAX_BANDS = 12, 40
 
 
 def write_contact_sheet(folder: Path, path: Path) -> None:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--contact-sheet must name a .png or .jpg file, not {path}.")
     owned.require_free(path)
-    data, store = open_shards(folder)
-    index = FaceIndex(data, None)
-    groups = {}
-    for split in index.data.splits:
-        rows = index.rows_in([split])
-        for code in np.unique(index.codes[rows])[: max(1, MAX_GROUPS // len(index.data.splits))]:
-            members = rows[index.codes[rows] == code]
-            title = (
-                f"{split}: {index.classes[code] if code >= 0 else 'unknown'} ({len(members):,}), plain and augmented"
-            )
-            groups[title] = np.sort(members[permutation(0, len(members))[:COLUMNS]])
-    shown = np.sort(np.concatenate(list(groups.values())))
-    feed = Prefetcher(
-        index, store, shown, image_size=SIZE, batch_size=COLUMNS, loader="cpu", device=torch.device("cpu"), workers=1
-    )
-    sheet = Image.new("RGB", (COLUMNS * SIZE, len(groups) * (TITLE + 2 * SIZE)), "white")
-    for number, (title, rows) in enumerate(groups.items()):
-        top = number * (TITLE + 2 * SIZE)
+    faces = FaceSet.at(folder)
+    bands = _bands(faces)
+    all_rows = np.sort(np.concatenate(list(bands.values())))
+    prefetcher = Prefetcher(faces.index, faces.store, all_rows, image_size=SIZE, batch_size=COLUMNS, workers=1)
+    sheet = Image.new("RGB", (COLUMNS * SIZE, len(bands) * BAND_HEIGHT), "white")
+    for number, (title, rows) in enumerate(bands.items()):
+        top = number * BAND_HEIGHT
         ImageDraw.Draw(sheet).text((4, top + 4), title, "black", ImageFont.load_default(15))
-        requests = Request(rows), Request(rows, AUGMENTATIONS["vmer"], draw(0, number, len(rows)))
-        for line, batch in enumerate(feed.batches(requests)):
-            strip = batch.images.permute(2, 0, 3, 1).reshape(SIZE, -1, 3).numpy()
-            sheet.paste(Image.fromarray(strip), (0, top + TITLE + line * SIZE))
+        plain = Request(rows)
+        augmented = Request(rows, PRESETS["vmer"], Draws.at(0, number, np.arange(len(rows))))
+        for line, batch in enumerate(prefetcher.batches([plain, augmented])):
+            side_by_side = batch.images.permute(2, 0, 3, 1).reshape(SIZE, -1, 3).numpy()
+            sheet.paste(Image.fromarray(side_by_side), (0, top + TITLE_HEIGHT + line * SIZE))
     with owned.writing(path) as temporary:
         sheet.save(temporary, Image.registered_extensions()[path.suffix.lower()])
+
+
+def _bands(faces: FaceSet) -> dict[str, Rows]:
+    """A few random rows of each split and class, by a title."""
+    label = faces.label()
+    splits = faces.data.splits
+    bands = {}
+    for split in splits:
+        rows = faces.index.rows_in([split])
+        codes = label.codes[rows]
+        for code in np.unique(codes)[: max(1, MAX_BANDS // len(splits))]:
+            members = rows[codes == code]
+            name = "unknown" if code == UNKNOWN else label.classes[code]
+            title = f"{split}: {name} ({len(members):,}), plain and augmented"
+            bands[title] = np.sort(members[permutation(0, len(members))[:COLUMNS]])
+    return bands

@@ -1,25 +1,29 @@
-"""Choices that depend on the machine."""
+"""Choices that depend on the machine: the device, the precision and the batch size for inference."""
 
 import os
 import shutil
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 from torch import nn
 
-from shards.common.workers import keep_freed_memory
+from dist_train.runtime.process import is_command_line, shared_by_threads
+from shards.common.workers import keep_freed_memory, release_freed_memory
 from shards.errors import InputError
 
 CUDA_REMEDY = "Install a torch build for this driver's CUDA version, and check CUDA_VISIBLE_DEVICES."
+VOLTA, AMPERE = 7, 8  # The major numbers of their compute capabilities.
 CPU_INFERENCE_BATCH = 64
 GPU_INFERENCE_PIXELS = 128 * 256**2  # in a batch
 GPU_INFERENCE_BATCHES = (16, 1024)  # the smallest and the largest
 
 
 def cpu_was_asked_for() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "all").partition(",")[0] in ("", "-1")
-    return hidden or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+    """Whether the user has hidden the GPUs, or has told Accelerate to use the CPU."""
+    gpus_are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "all").partition(",")[0] in ("", "-1")
+    return gpus_are_hidden or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
 
 
 def _sign_of_gpus() -> str | None:
@@ -37,14 +41,17 @@ def _sign_of_gpus() -> str | None:
 
 def unusable_gpus() -> str | None:
     """What is wrong, if there are GPUs that torch cannot use and the CPU was not asked for."""
-    if cpu_was_asked_for() or torch.cuda.is_available() or not (sign := _sign_of_gpus()):
+    if cpu_was_asked_for() or torch.cuda.is_available():
+        return None
+    sign = _sign_of_gpus()
+    if not sign:
         return None
     build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
     return f"{sign}, but torch {torch.__version__} ({build}) can use none"
 
 
 def uses_cuda() -> bool:
-    """Refuses to let the CPU stand in for GPUs that were granted."""
+    """Whether work goes to a GPU. It refuses to let the CPU stand in for GPUs that were granted."""
     if reason := unusable_gpus():
         raise InputError(
             f"Not using the CPU in place of a GPU: {reason}. {CUDA_REMEDY} `facetrain doctor` tries each part. "
@@ -71,27 +78,62 @@ def device_name(device: torch.device) -> str:
 
 
 def precision_for(wanted: str, model: nn.Module, device: torch.device) -> str:
-    if wanted == "auto" and (launched := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
-        wanted = launched
-    if device.type == "cuda":
-        major = torch.cuda.get_device_capability(device)[0]
-        if wanted == "bf16" and major < 8:
-            raise InputError("--precision bf16 needs an Ampere GPU or later. Use fp16.")
-        return wanted if wanted != "auto" else "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+    """Resolve --precision to `fp32`, `bf16` or `fp16`, or refuse one that the device lacks."""
+    launchers_choice = os.environ.get("ACCELERATE_MIXED_PRECISION")
+    if wanted == "auto" and launchers_choice in ("bf16", "fp16"):
+        wanted = launchers_choice
+    return _gpu_precision(wanted, device) if device.type == "cuda" else _cpu_precision(wanted, model)
+
+
+def _gpu_precision(wanted: str, device: torch.device) -> str:
+    generation = torch.cuda.get_device_capability(device)[0]
+    if wanted == "bf16" and generation < AMPERE:
+        raise InputError("--precision bf16 needs an Ampere GPU or later. Use fp16.")
+    if wanted != "auto":
+        return wanted
+    if generation >= AMPERE:
+        return "bf16"
+    return "fp16" if generation == VOLTA else "fp32"
+
+
+def _cpu_precision(wanted: str, model: nn.Module) -> str:
     if wanted == "fp16":
         raise InputError("--precision fp16 needs a CUDA device. Use bf16 or fp32.")
+    if wanted != "auto":
+        return wanted
     # On a CPU, bf16 is slower than fp32 where it has to be emulated, and for depthwise convolutions.
-    depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels for layer in model.modules())
-    gains = torch.cpu._is_avx512_bf16_supported() and not depthwise
-    return wanted if wanted != "auto" else "bf16" if gains else "fp32"
+    convolutions = (layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
+    has_depthwise = any(layer.groups == layer.in_channels for layer in convolutions)
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() and not has_depthwise else "fp32"
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.float16 if precision == "fp16" else torch.bfloat16, precision != "fp32")
 
 
-def tune(device: torch.device) -> None:
-    if device.type == "cuda":
+@shared_by_threads
+@contextmanager
+def _tuned_torch() -> Iterator[None]:
+    on_gpu = torch.cuda.is_available() and not cpu_was_asked_for()
+    was_benchmarking = torch.backends.cudnn.benchmark
+    if on_gpu:
         torch.backends.cudnn.benchmark = True
     else:
         keep_freed_memory()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = was_benchmarking
+        if not on_gpu and not is_command_line():
+            release_freed_memory()
+
+
+@contextmanager
+def tuned_for(device: torch.device) -> Iterator[torch.device]:
+    """Set torch and the allocator up for speed. Afterwards they are as they were, random generators included."""
+    with ExitStack() as stack:
+        stack.enter_context(_tuned_torch())
+        if device.type == "cuda":
+            stack.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(device), device)
+        yield device

@@ -1,23 +1,12 @@
 """Scores in words and rows of text, the same on the terminal, in a report and on a model card."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import NamedTuple
 
+from dist_train.scores.metrics import METRICS
+from dist_train.scores.types import Breakdown, Estimate, Gap, Measures, Scores, WorstCell
 from shards.common.text import format_table
 
-Scores = Mapping[str, Any]
-TITLES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "standardised_accuracy": "standardised accuracy",
-    "one_off_accuracy": "one-off accuracy",
-    "signed_error": "signed error",
-}
-GAPS = {
-    "worst_class_gap": "Worst gap within a class",
-    "worst_standardised_gap": "Worst gap at one class mix",
-    "worst_gap": "Worst gap over all classes, which also depends on each group's mix of them",
-}
 LEARNED_NOTHING = (
     "The model may have learned nothing beyond the class shares: "
     "its balanced accuracy is not clearly better than guessing."
@@ -25,106 +14,148 @@ LEARNED_NOTHING = (
 MAX_ROWS, MAX_CELLS = 60, 24  # On the terminal.
 
 
-def value(scores: Scores, key: str) -> str:
-    """With its 95% interval in brackets, if it has one."""
-    if scores.get(key) is None:
-        return "-"
-    form, interval = "+.2f" if key == "signed_error" else ".1%", scores.get(f"{key}_interval")
-    return f"{scores[key]:{form}}" + (f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else "")
+class Figure(NamedTuple):
+    """A number as it is shown, and its 95% interval. A page sets the two apart, and plain text joins them."""
+
+    value: str
+    interval: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.value} ({self.interval})" if self.interval else self.value
 
 
-def table(title: str, members: Mapping[str, Scores]) -> list[list[str]]:
-    """A header, and a row for each class or group."""
-    keys = [key for key in TITLES if any(about.get(key) is not None for about in members.values())]
-    counts = {"n": "images"}
-    if any(about.get("identities", about["n"]) != about["n"] for about in members.values()):
-        counts["identities"] = "identities"
-    rows = [
-        [name, *(f"{about[key]:,}" for key in counts), *(value(about, key) for key in keys)]
-        for name, about in members.items()
-    ]
-    return [[title, *counts.values(), *(TITLES[key] for key in keys)], *rows]
+def figure(estimate: Estimate | None, number_format: str = ".1%") -> Figure:
+    if not estimate:
+        return Figure("-")
+    ends = [format(end, number_format) for end in estimate.interval or ()]
+    return Figure(format(estimate.value, number_format), " to ".join(ends))
+
+
+def metric_figure(scores: Measures, metric: str) -> Figure:
+    return figure(scores.estimate(metric), METRICS[metric].number_format)
+
+
+def figures(scores: Measures) -> dict[str, Figure]:
+    """Each metric that the images have, by its title."""
+    return {metric.title: metric_figure(scores, name) for name, metric in METRICS.items() if scores.estimate(name)}
+
+
+class ScoreTable(NamedTuple):
+    """The scores of several classes or groups."""
+
+    header: list[str]
+    rows: dict[str, list[Figure]]
+
+
+def table(members: Mapping[str, Measures]) -> ScoreTable:
+    """A row for each class or group, with the columns that any of them has."""
+    metrics = [name for name in METRICS if any(scores.estimate(name) for scores in members.values())]
+    shows_identities = any(scores.identities not in (None, scores.n) for scores in members.values())
+    header = ["images", "identities"] if shows_identities else ["images"]
+    rows = {}
+    for name, scores in members.items():
+        counts = [scores.n, scores.identities] if shows_identities else [scores.n]
+        rows[name] = [Figure(f"{count:,}") for count in counts] + [metric_figure(scores, metric) for metric in metrics]
+    return ScoreTable(header + [METRICS[name].title for name in metrics], rows)
+
+
+def _listed(scores: Measures) -> str:
+    return ", ".join(f"{title} {shown}" for title, shown in figures(scores).items())
 
 
 def headline(scores: Scores) -> str:
-    parts = [f"{title} {value(scores, key)}" for key, title in TITLES.items() if scores.get(key) is not None]
-    parts.append(f"error per class {scores['error_mean']:.1%} ± {scores['error_std']:.1%}")
-    if scores.get("calibration_error") is not None:
-        parts.append(f"calibration error {scores['calibration_error']:.1%}")
-    return f"{scores['label']} on {scores['split']}, {scores['n']:,} images: {', '.join(parts)}"
+    """The scores of all the images, in one line."""
+    parts = [_listed(scores), f"error per class {scores.error_mean:.1%} ± {scores.error_std:.1%}"]
+    if scores.calibration_error is not None:
+        parts.append(f"calibration error {scores.calibration_error:.1%}")
+    return f"{scores.label} on {scores.split}, {scores.n:,} images: {', '.join(parts)}"
 
 
-def method(scores: Scores) -> list[str]:
-    if "identities" not in scores:
-        return []
-    if scores["identities"] < scores["n"]:
-        return [f"Ranges are 95% intervals, from resampling the {scores['identities']:,} identities."]
-    return ["Ranges are 95% intervals, which take each image to show a different person."]
+def small_print(scores: Scores) -> list[str]:
+    """How the intervals were made, and the notes."""
+    if scores.identities is None:  # Scores of format 1 have no intervals.
+        return scores.notes
+    if scores.identities < scores.n:
+        return [f"Ranges are 95% intervals, from resampling the {scores.identities:,} identities.", *scores.notes]
+    return ["Ranges are 95% intervals, which take each image to show a different person.", *scores.notes]
 
 
 def findings(scores: Scores) -> Iterator[str]:
     """What a reader must not miss. It stands before any table."""
-    if worst := scores.get("worst_group"):
-        yield f"Worst group: {_cell(worst)}."
-        if (surest := scores["surest_worst_group"]) != worst:
-            yield f"Worst group with enough images to be surer of: {_cell(surest)}."
-    if scores.get("beats_guessing") is False:
+    if scores.worst_group:
+        yield f"Worst group: {_describe_cell(scores.worst_group)}."
+    if scores.surest_worst_group and scores.surest_worst_group != scores.worst_group:
+        yield f"Worst group with enough images to be surer of: {_describe_cell(scores.surest_worst_group)}."
+    if scores.beats_guessing is False:
         yield LEARNED_NOTHING
-    if whole := scores.get("with_seen"):
-        yield f"On the whole split, seen images included, as papers report it: {_summary(whole)}."
-    if strangers := scores.get("without_seen_identities"):
-        yield f"On people whom the model has not seen: {_summary(strangers)}."
-
-
-def _cell(cell: Scores) -> str:
-    accuracy = value({"accuracy": cell["accuracy"], "accuracy_interval": cell["interval"]}, "accuracy")
-    return f"class {cell['class']} where {cell['by']} is {cell['group']}, accuracy {accuracy} on {cell['n']:,} image(s)"
-
-
-def _summary(scores: Scores) -> str:
-    parts = (f"{title} {value(scores, key)}" for key, title in TITLES.items() if scores.get(key) is not None)
-    return f"{scores['n']:,} images, {', '.join(parts)}"
-
-
-def cells(breakdown: Scores) -> dict[str, Scores]:
-    """Each class within each group, the worst first."""
-    found = {
-        f"{name} × {group}": cell
-        for group, about in breakdown["groups"].items()
-        for name, cell in about.get("per_class", {}).items()
+    readings = {
+        "On the whole split, seen images included, as papers report it": scores.with_seen,
+        "On people whom the model has not seen": scores.without_seen_identities,
     }
-    return dict(sorted(found.items(), key=lambda item: (item[1]["accuracy"], -item[1]["n"])))
+    for title, reading in readings.items():
+        if reading:
+            yield f"{title}: {reading.n:,} images, {_listed(reading)}."
 
 
-def gaps(breakdown: Scores) -> Iterator[str]:
-    label = f"{breakdown['worst_group']['by']} =" if "worst_group" in breakdown else ""
-    for key, title in GAPS.items():
-        if gap := breakdown.get(key):
-            points, low, high = (100 * each for each in (gap["gap"], *gap["interval"]))
-            within = f" in the class {gap['class']}" if "class" in gap else ""
-            worst, best = (f"{label} {gap[end]}".strip() for end in ("worst", "best"))
-            sizes = f"{points:.1f} points ({low:.1f} to {high:.1f}), {worst} below {best}{within}"
-            yield f"{title}: {sizes}." if low else f"{title}: none is shown. Chance could explain {sizes}."
-    if left_out := breakdown["classes_left_out"]:
-        yield f"The one mix leaves out {', '.join(left_out[:8])}, which some groups lack."
-    lacking = sum(group["standardised_accuracy"] is None for group in breakdown["groups"].values())
-    if lacking and breakdown["worst_standardised_gap"]:
+def _describe_cell(cell: WorstCell) -> str:
+    accuracy = figure(Estimate(cell.accuracy, cell.interval))
+    return f"class {cell.class_name} where {cell.by} is {cell.group}, accuracy {accuracy} on {cell.n:,} image(s)"
+
+
+def cells(breakdown: Breakdown) -> dict[str, Measures]:
+    """Each class within each group, the worst first."""
+    named = [
+        (f"{name} × {group}", cell)
+        for group, scores in breakdown.groups.items()
+        for name, cell in scores.per_class.items()
+    ]
+    return dict(sorted(named, key=lambda item: (item[1].accuracy, -item[1].n)))
+
+
+def gaps(breakdown: Breakdown) -> Iterator[str]:
+    """A sentence for each gap between the groups, and for what limits the comparison."""
+    prefix = f"{breakdown.worst_group.by} = " if breakdown.worst_group else ""
+    titled = {
+        "Worst gap within a class": breakdown.worst_class_gap,
+        "Worst gap at one class mix": breakdown.worst_standardised_gap,
+        "Worst gap over all classes, which also depends on each group's mix of them": breakdown.worst_gap,
+    }
+    for title, gap in titled.items():
+        if gap and gap.interval[0]:
+            yield f"{title}: {_describe_gap(gap, prefix)}."
+        elif gap:
+            yield f"{title}: none is shown. Chance could explain {_describe_gap(gap, prefix)}."
+    if breakdown.classes_left_out:
+        yield f"The one mix leaves out {', '.join(breakdown.classes_left_out[:8])}, which some groups lack."
+    lacking = sum(group.standardised_accuracy is None for group in breakdown.groups.values())
+    if lacking and breakdown.worst_standardised_gap:
         yield f"The accuracy at that mix is not known for {lacking:,} of the groups, which lack a class."
-    if breakdown["unknown"]:
-        yield f"{breakdown['unknown']:,} images are in none of these groups, for lack of a label."
+    if breakdown.unknown:
+        yield f"{breakdown.unknown:,} images are in none of these groups, for lack of a label."
 
 
-def _shown(title: str, members: Mapping[str, Scores], most: int = MAX_ROWS) -> str:
-    rows = [[f"  {name}", *rest] for name, *rest in table(title, members)]
-    more = f"\n  and {len(rows) - 1 - most:,} more, in metrics.json" * (len(rows) - 1 > most)
-    return format_table(rows[: most + 1]) + more
+def _describe_gap(gap: Gap, prefix: str) -> str:
+    low, high = gap.interval
+    size = f"{100 * gap.gap:.1f} points ({100 * low:.1f} to {100 * high:.1f})"
+    within = f" in the class {gap.class_name}" if gap.class_name else ""
+    return f"{size}, {prefix}{gap.worst} below {prefix}{gap.best}{within}"
+
+
+def _text_table(title: str, members: Mapping[str, Measures], most: int = MAX_ROWS) -> str:
+    header, rows = table(members)
+    lines = [[f"  {name}", *map(str, row)] for name, row in rows.items()]
+    text = format_table([[f"  {title}", *header], *lines[:most]])
+    if len(lines) > most:
+        text += f"\n  and {len(lines) - most:,} more, in metrics.json"
+    return text
 
 
 def as_text(scores: Scores, *, groups: bool = True) -> str:
-    lines = [headline(scores), *findings(scores), _shown("class", scores["per_class"])]
-    for title, breakdown in scores.get("by", {}).items() if groups else ():
-        lines += ["", _shown(f"class × {title}", cells(breakdown), MAX_CELLS)]
-        lines += [_shown(title, breakdown["groups"]), *gaps(breakdown)]
-    if groups and scores.get("by"):
+    """The scores for a terminal, with or without the tables of the audit."""
+    lines = [headline(scores), *findings(scores), _text_table("class", scores.per_class)]
+    if groups and scores.by:
+        for title, breakdown in scores.by.items():
+            lines += ["", _text_table(f"class × {title}", cells(breakdown), MAX_CELLS)]
+            lines += [_text_table(title, breakdown.groups), *gaps(breakdown)]
         lines.append("")
-    return "\n".join([*lines, *method(scores), *scores["notes"]])
+    return "\n".join([*lines, *small_print(scores)])

@@ -1,69 +1,78 @@
-"""Scores from true and predicted class numbers."""
+"""The metrics. Each is computed for all images, and for every class, group and cell of an audit.
 
-from collections.abc import Sequence
-from typing import Any
+To add one that is a mean over images, add it to METRICS and give `Measures` its two fields. Files, tables and reports
+then have it.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.scores.audit import audit, measures, worst_cells
 from dist_train.scores.intervals import mean_interval
 from dist_train.scores.outcomes import Outcomes, partition
+from dist_train.scores.types import Measures
 
-BINS = 15
-
-
-def score(truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: Sequence[str]) -> dict[str, Any]:
-    """Means over classes leave out those with no image, whose accuracy is None."""
-    count = len(classes)
-    confusion = np.bincount(truth.astype(np.int64) * count + predicted, minlength=count**2).reshape(count, count)
-    sizes, right = confusion.sum(axis=1), confusion.diagonal()
-    accuracies = right[sizes > 0] / sizes[sizes > 0]
-    return {
-        "n": len(truth),
-        "classes": list(classes),
-        "accuracy": float(right.sum() / len(truth)),
-        "balanced_accuracy": float(accuracies.mean()),
-        "per_class": {
-            name: {"n": size, "accuracy": hits / size if size else None}
-            for name, size, hits in zip(classes, sizes.tolist(), right.tolist(), strict=True)
-        },
-        "error_mean": float(1 - accuracies.mean()),
-        "error_std": float(accuracies.std()),
-        "confusion": confusion.tolist(),
-    }
+RowNumbers = NDArray[np.intp]
 
 
-def headline(outcomes: Outcomes) -> dict[str, Any]:
-    """The scores of all the images together, with their intervals."""
-    truth = outcomes.truth
-    accuracies = [outcomes.right[rows].mean() for rows in partition(truth).values()]
-    return measures(outcomes, np.arange(len(truth))) | {
-        "balanced_accuracy": float(np.mean(accuracies)),
-        "balanced_accuracy_interval": mean_interval(outcomes.right, outcomes.identities, truth),
-    }
+class Metric(NamedTuple):
+    """How a score is computed and shown."""
+
+    title: str
+    # The value of each of some rows, which the score is the mean of; None where the metric does not apply.
+    per_image: Callable[[Outcomes, RowNumbers], NDArray[Any] | None] | None = None
+    number_format: str = ".1%"
+    least_identities: int = 1  # With fewer, it gets no interval.
 
 
-def assess(outcomes: Outcomes) -> dict[str, Any]:
-    """All scores, with their intervals: the content of metrics.json, less the account of what was not scored."""
-    scores = score(outcomes.truth, outcomes.predicted, outcomes.classes) | headline(outcomes)
-    members = partition(outcomes.truth)
-    for code, about in enumerate(scores["per_class"].values()):
-        about |= measures(outcomes, members[code]) if code in members else {"identities": 0, "accuracy_interval": None}
-    # Whatever ignores the image has a balanced accuracy of one in the number of classes, or less.
-    scores["beats_guessing"] = scores["balanced_accuracy_interval"][0] > 1 / len(members) if len(members) > 1 else None
-    breakdowns = audit(outcomes)
-    return worst_cells(outcomes, breakdowns) | scores | calibration(outcomes) | {"by": breakdowns}
+def _is_right(outcomes: Outcomes, rows: RowNumbers) -> NDArray[np.bool_]:
+    return outcomes.right[rows]
 
 
-def calibration(outcomes: Outcomes) -> dict[str, Any]:
-    """The expected calibration error: how far confidence is from accuracy, over bins of equal width."""
-    if outcomes.probabilities is None:
-        return {"calibration_error": None, "calibration": []}
-    confidence = outcomes.probabilities[np.arange(len(outcomes.truth)), outcomes.predicted].astype(np.float64)
-    bins = [
-        {"n": len(rows), "confidence": float(confidence[rows].mean()), "accuracy": float(outcomes.right[rows].mean())}
-        for rows in partition(np.ceil(confidence * BINS).astype(int).clip(1, BINS)).values()
-    ]
-    error = sum(each["n"] * abs(each["confidence"] - each["accuracy"]) for each in bins) / len(confidence)
-    return {"calibration_error": error, "calibration": bins}
+def _is_within_one_class(outcomes: Outcomes, rows: RowNumbers) -> NDArray[np.bool_] | None:
+    return None if outcomes.error is None else np.abs(outcomes.error[rows]) <= 1
+
+
+def _classes_too_high(outcomes: Outcomes, rows: RowNumbers) -> NDArray[np.int64] | None:
+    return None if outcomes.error is None else outcomes.error[rows]
+
+
+METRICS = {
+    "accuracy": Metric("accuracy", _is_right),
+    "balanced_accuracy": Metric("balanced accuracy"),  # See `headline`.
+    "standardised_accuracy": Metric("standardised accuracy"),  # See `audit`.
+    "one_off_accuracy": Metric("one-off accuracy", _is_within_one_class),
+    # Its interval has only the identities' own spread to go by.
+    "signed_error": Metric("signed error", _classes_too_high, "+.2f", least_identities=5),
+}
+
+
+def measures(outcomes: Outcomes, rows: RowNumbers) -> Measures:
+    """The metrics of some rows, with their intervals."""
+    identities = outcomes.identities[rows]
+    identity_count = len(np.unique(identities))
+    fields: dict[str, Any] = {}
+    for name, metric in METRICS.items():
+        values = metric.per_image(outcomes, rows) if metric.per_image else None
+        if values is None:
+            continue
+        fields[name] = float(values.mean())
+        fields[f"{name}_interval"] = None
+        if identity_count >= metric.least_identities:
+            fields[f"{name}_interval"] = mean_interval(values, identities, reach=outcomes.largest_error)
+    return Measures(n=len(rows), identities=identity_count, **fields)
+
+
+def class_accuracies(outcomes: Outcomes) -> NDArray[np.float64]:
+    """The accuracy of each class that has an image."""
+    return np.array([outcomes.right[rows].mean() for rows in partition(outcomes.truth).values()])
+
+
+def headline(outcomes: Outcomes) -> Measures:
+    """The metrics of all the images together."""
+    overall = measures(outcomes, np.arange(len(outcomes.truth)))
+    overall.balanced_accuracy = float(class_accuracies(outcomes).mean())
+    overall.balanced_accuracy_interval = mean_interval(outcomes.right, outcomes.identities, outcomes.truth)
+    return overall

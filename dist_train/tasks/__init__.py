@@ -1,1 +1,1 @@
-"""What a run learns, apart from how its steps are taken."""
+"""What a model learns to predict (a Target), and the model with its loss (a Task). Engines know neither."""

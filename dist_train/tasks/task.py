@@ -1,34 +1,86 @@
-"""The model with its loss. An engine only runs it forward and backward, and steps its parameters."""
+"""A model with what it predicts, and the same with its loss."""
 
 import torch
 from torch import nn
-from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from dist_train.data.batches import Batch
 from dist_train.models.classifier import Classifier
 from dist_train.models.families import rate_scales
+from dist_train.models.metadata import ModelMetadata
+from dist_train.models.store import StoredModel
 from dist_train.models.tensors import Tensors
+from dist_train.tasks.losses import Loss
+from dist_train.tasks.target import Classes, Target, target_for
+
+Inputs = tuple[torch.Tensor, ...]  # What the loss is computed from. Each has a row for each sample.
 
 
 class Task(nn.Module):
-    """Classification by cross-entropy. It owns all that is learned, and knows nothing of ranks or precision."""
+    """A model and its target: all that predicting needs."""
 
-    def __init__(self, model: Classifier, batch_size: int, label_smoothing: float, layer_decay: float = 1.0) -> None:
-        """`batch_size` is that of the global batch."""
+    def __init__(self, model: Classifier, target: Target, *, from_features: bool = False) -> None:
+        """With `from_features`, its inputs are a frozen trunk's cached features in place of images."""
         super().__init__()
         self.model = model
+        self.target = target
+        self._from_features = from_features
+
+    @classmethod
+    def load(cls, stored: StoredModel, device: torch.device) -> "Task":
+        return Task(stored.classifier().on(device), target_of(stored.metadata)).eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.mean.device
+
+    def logits(self, inputs: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.model.classify_features(inputs) if self._from_features else self.model(inputs)
+        return logits
+
+    def probabilities(self, inputs: torch.Tensor) -> torch.Tensor:
+        """The mean over the model's crops of each image. Cached features come as N × crops × width."""
+        views = inputs.unbind(1) if self._from_features else self.model.views(inputs)
+        return torch.stack([self.target.probabilities(self.logits(view)) for view in views]).mean(dim=0)
+
+
+def target_of(metadata: ModelMetadata) -> Classes:
+    """What a stored model predicts."""
+    return target_for(metadata.label, metadata.classes, ordinal=metadata.ordinal)
+
+
+class TrainingTask(Task):
+    """A task with its loss. It owns all that is learned, and knows nothing of ranks or precision.
+
+    An engine only calls it on its `inputs`, runs backward, and steps its `trainable` parameters.
+    """
+
+    def __init__(
+        self,
+        model: Classifier,
+        target: Target,
+        loss: Loss,
+        batch_size: int,
+        layer_decay: float = 1.0,
+        *,
+        from_features: bool = False,
+    ) -> None:
+        """`batch_size` is that of the global batch."""
+        super().__init__(model, target, from_features=from_features)
+        self._loss = loss
         self._sample_weight = 1 / batch_size
-        self._label_smoothing = label_smoothing
         self._rate_scales = rate_scales(model.network, layer_decay)
 
-    def forward(self, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def inputs(self, batch: Batch) -> Inputs:
+        """The arguments of `forward`."""
+        return batch.images, batch.labels
+
+    def forward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """These samples' part of the global batch's mean loss. The parts of all passes and ranks add up to that."""
-        logits = self.model(inputs).float()
-        total = functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=self._label_smoothing)
-        return total * self._sample_weight
+        return self._loss(self.logits(images).float(), labels) * self._sample_weight
 
     def trainable(self) -> dict[str, nn.Parameter]:
-        """By the names that checkpoints use."""
+        """The parameters that are not frozen, by the names that checkpoints use."""
         return {name: value for name, value in self.model.network.named_parameters() if value.requires_grad}
 
     def rate_groups(self) -> dict[float, list[nn.Parameter]]:
@@ -39,7 +91,7 @@ class Task(nn.Module):
         return groups
 
     def batchnorm_layers(self) -> dict[str, _BatchNorm]:
-        """Those that are not frozen."""
+        """The BatchNorm layers that are not frozen."""
         layers = self.model.network.named_modules()
         return {name: layer for name, layer in layers if isinstance(layer, _BatchNorm) and layer.training}
 
@@ -52,11 +104,15 @@ class Task(nn.Module):
             if kind in ("running_mean", "running_var")
         }
 
+    def buffers_by_name(self) -> dict[str, torch.Tensor]:
+        """The tensors of `weights` that are no parameters."""
+        return dict(self.model.network.named_buffers())
+
     def weights(self) -> Tensors:
         """All that a checkpoint must hold of it. These are the live tensors, not copies."""
         weights: Tensors = self.model.network.state_dict()
         return weights
 
     def load_weights(self, weights: Tensors) -> None:
-        """In place, so that a captured graph stays valid."""
+        """Load them in place, so that a captured graph stays valid."""
         self.model.network.load_state_dict(weights)

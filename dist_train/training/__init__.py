@@ -1,1 +1,1 @@
-"""Fine-tuning. `loop` tells the story; `setup` prepares it."""
+"""Fine-tuning. `setup` prepares a run, `fit` puts its parts together, and `loop` takes the steps."""

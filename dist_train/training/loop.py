@@ -3,174 +3,170 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 
-from dist_train.data.prefetch import Batch
+from dist_train.config.sections import LoggingSettings
+from dist_train.data.batches import Batch
+from dist_train.runs.folder import MetricsLine
 from dist_train.runtime.ranks import Ranks
 from dist_train.training.checkpoints import TrainerState
 from dist_train.training.engines.base import Engine
 from dist_train.training.interrupts import Due, Interrupts
 from dist_train.training.meter import Meter
-from dist_train.training.run import RunFolder
+from dist_train.training.metrics_log import MetricsLog, validation_line
 from dist_train.training.saver import Saver
-from dist_train.training.setup import Job
+from dist_train.training.schedule import Schedule, beats_best
 from dist_train.training.sources import BatchSource
-from dist_train.training.trackers import Trackers
 from dist_train.training.validation import Validation
-from shards.common.progress import log
-from shards.common.waiting import Stalled, in_background, wait_for
+from shards.common.progress import ProgressBar, log
+from shards.common.waiting import Stalled
 from shards.errors import FacetrainError
 
 USUAL_LOG_STEPS = 20
 
 
+@dataclass
 class Trainer:
-    """Takes a run from its `position` to its end, on every rank."""
+    """Takes a run from its `state` to its end, on every rank. It knows no label and no loss."""
 
-    def __init__(
-        self, job: Job, source: BatchSource, engine: Engine, run: RunFolder, position: TrainerState, ranks: Ranks
-    ) -> None:
-        self.engine, self.run, self.position, self.ranks = engine, run, position, ranks
-        self.source, self.settings, self.schedule = source, job.settings, job.schedule
-        self.meter = Meter(job.schedule, ranks, job.loader.opened.store)
-        self.saver = Saver(job, run, engine.task.model)
-        index, holdout = job.loader.index, job.loader.splits.holdout
-        ignore_tiny = job.settings.sampling == "capped"
-        self.validation = Validation(index, holdout, job.settings.val_images, source.once, ranks, ignore_tiny)
-        self.can_validate = len(self.validation.rows) > 0
-        self.trackers = Trackers(job.settings, position.step) if ranks.is_main else None
+    engine: Engine
+    source: BatchSource
+    schedule: Schedule
+    validation: Validation
+    meter: Meter
+    metrics_log: MetricsLog
+    saver: Saver
+    settings: LoggingSettings
+    state: TrainerState
+    ranks: Ranks
 
     def train(self) -> int:
         """Train to the end, and return the step of the best model, which is then in the run's model folder."""
-        self.ranks.on_main(self.saver.prepare)
-        if best := self.position.best_step:  # The folder may hold a model from steps that are now done again.
-            self.ranks.on_main(lambda: self.saver.publish(best, unless_there=True))
         if self.ranks.watchdog:
             self.ranks.watchdog.rescue = self.saver.rescue
         try:
             with (
                 Interrupts(self.ranks, 60 * self.settings.checkpoint_minutes) as interrupts,
-                closing(self.source.steps(self.position.step, self.schedule.total_steps)) as batches,
+                closing(self.source.steps(self.state.step, self.schedule.total_steps)) as batches,
+                closing(ProgressBar("Training", self.state.step / self.schedule.total_steps)) as bar,
             ):
-                self.loop(batches, interrupts)
-            return self.choose_model()
+                self._loop(batches, interrupts, bar)
+            return self._choose_model()
         except Exception as error:
             if isinstance(error, Stalled):
                 self.ranks.end_soon(error)
             self.saver.rescue()
             raise
-        finally:
-            self.saver.close()
-            if self.trackers:
-                self.trackers.close()
 
-    def loop(self, batches: Iterator[Batch], interrupts: Interrupts) -> None:
-        settings, schedule, position = self.settings, self.schedule, self.position
-        self.ranks.meet()
+    def _loop(self, batches: Iterator[Batch], interrupts: Interrupts, bar: ProgressBar) -> None:
+        schedule, state = self.schedule, self.state
+        total_steps = schedule.total_steps
+        self.ranks.barrier()
         self.meter.restart()
-        while position.step < schedule.total_steps and not schedule.out_of_patience(position):
-            batch = self.fetch(batches)
-            self.meter.add(self.engine.step(batch, position.step, schedule.lr(position.step, position.decays)))
-            position.step += 1
+        while state.step < total_steps and not schedule.out_of_patience(state):
+            batch = self._fetch(batches)
+            loss = self.engine.step(batch, state.step, schedule.lr(state.step, state.decays))
+            self.meter.add(loss)
+            state.step += 1
+            bar.show(state.step / total_steps, f"step {state.step:,}/{total_steps:,}")
 
             due = interrupts.after_step()
-            validating = self.every(schedule.validation_steps)
-            saving = due.save or validating or self.every(settings.checkpoint_steps) or self.every(schedule.total_steps)
+            validating = self._every(schedule.validation_steps)
+            saving = due.save or validating or self._every(self.settings.checkpoint_steps) or state.step == total_steps
             if due.copy and not saving:
                 with interrupts.copying():
-                    self.keep_in_reserve()
-            if not saving and not self.is_time_to_log(due):
+                    self._keep_in_reserve()
+            if not saving and not self._is_time_to_log(due):
                 continue
-            interrupts.logging()
-            self.log()
-            if validating and self.can_validate:
-                schedule.note_validation(position, self.validate())
+
+            interrupts.note_logging()
+            self._log_training()
+            if validating and self.validation.has_rows:
+                schedule.note_validation(state, self._validate())
             if saving:
-                interrupts.saving()
-                self.save(then=partial(interrupts.saved, stopping=due.stop))
+                interrupts.note_saving()
+                self._save(then=partial(interrupts.note_saved, stopping=due.stop))
             if due.stop:
-                self.ranks.on_main(self.saver.wait)
-                raise self.ranks.shared(
-                    FacetrainError(f"Stopped and saved at step {position.step:,}. The same command carries on.")
-                )
+                raise self._stopped()
             self.meter.restart()
 
-    def every(self, steps: int | None) -> bool:
-        return steps is not None and self.position.step % steps == 0
+    def _every(self, steps: int | None) -> bool:
+        return steps is not None and self.state.step % steps == 0
 
-    def is_time_to_log(self, due: Due) -> bool:
+    def _is_time_to_log(self, due: Due) -> bool:
         if self.settings.log_steps:
-            return self.every(self.settings.log_steps)
-        return due.must_log or (due.may_log and self.every(USUAL_LOG_STEPS))
+            return self._every(self.settings.log_steps)
+        return due.must_log or (due.may_log and self._every(USUAL_LOG_STEPS))
 
-    def fetch(self, batches: Iterator[Batch]) -> Batch:
+    def _fetch(self, batches: Iterator[Batch]) -> Batch:
         try:
             return self.meter.fetch(batches)
         except FacetrainError:
             if self.ranks.count == 1:  # Among several, the others are by now in the middle of a step.
-                self.keep_in_reserve()
+                self._keep_in_reserve()
             raise
 
-    def keep_in_reserve(self) -> None:
-        state = self.engine.state()
+    def _keep_in_reserve(self) -> None:
+        engine_state = self.engine.state()
         if self.ranks.is_main:
-            self.saver.keep_in_reserve(self.position, state)
+            self.saver.keep_in_reserve(self.state, engine_state)
 
-    def record(self, line: dict[str, Any]) -> None:
+    def _record(self, line: MetricsLine) -> None:
         def write() -> None:
-            assert self.trackers
-            self.saver.check()
-            wait_for(in_background(lambda: self.run.record(line)), f"the disk of {self.run.folder}")
-            self.trackers.log(line)
+            self.saver.raise_if_failed()
+            self.metrics_log.write(line)
 
         self.ranks.on_main(write)  # The others wait here, and not within a step, if a tracker is slow.
 
-    def log(self) -> None:
-        line = self.meter.line(self.position)
-        if not math.isfinite(line["loss"]):
-            raise self.diverged("The loss")
-        log.info(self.meter.describe(line))
-        self.record(line)
+    def _log_training(self) -> None:
+        reading = self.meter.read(self.state)
+        if not math.isfinite(reading.loss):
+            raise self._diverged("The loss")
+        log.info(self.meter.describe(reading))
+        self._record(reading.as_line())
 
-    def diverged(self, what: str) -> FacetrainError:
+    def _validate(self, *, is_final: bool = False) -> float:
+        """Score the held-out rows, and return the score that chooses the model."""
+        step = self.state.step
+        with self.engine.evaluating() as task:
+            scores = self.validation.scores(task, self.source, self.ranks)
+        log.info(f"step {step:,}  validation {self.validation.describe(scores)}")
+        self._record(validation_line(step, self.schedule.epoch(step), scores, is_final=is_final))
+        return scores[self.validation.select_by]
+
+    def _save(self, then: Callable[[], None]) -> None:
+        engine_state = self.engine.state()
+        diverged_ranks = self.ranks.sum(torch.tensor(0.0 if engine_state.is_finite() else 1.0))
+        if diverged_ranks:
+            raise self._diverged("The weights")
+        self.ranks.on_main(lambda: self.saver.save(self.state, engine_state, then))
+
+    def _choose_model(self) -> int:
+        """A last step between validations competes too, but leaves no trace that would alter a lengthened run."""
+        state = self.state
+        best_step = state.best_step or state.step
+        ends_between_validations = self.validation.has_rows and not self._every(self.schedule.validation_steps)
+        if ends_between_validations and beats_best(state, self._validate(is_final=True)):
+            best_step = state.step
+        self.ranks.on_main(self.saver.wait)
+        if best_step != state.best_step:
+            self.ranks.on_main(lambda: self.saver.publish(best_step))
+        return best_step
+
+    def _stopped(self) -> FacetrainError:
+        self.ranks.on_main(self.saver.wait)
+        message = f"Stopped and saved at step {self.state.step:,}. The same command carries on."
+        return self.ranks.reported_once(FacetrainError(message))
+
+    def _diverged(self, what: str) -> FacetrainError:
         self.saver.drop_reserve()
         self.ranks.on_main(self.saver.wait)
-        steps = self.run.checkpoints.steps()
-        left = f"The last good checkpoint is {self.run.checkpoints.path(steps[-1])}." if steps else "Nothing was saved."
-        return self.ranks.shared(
-            FacetrainError(
-                f"{what} stopped being finite by step {self.position.step}. {left} Try a lower --lr, in a new --out."
-            )
+        checkpoint = self.saver.last_checkpoint()
+        what_is_left = f"The last good checkpoint is {checkpoint}." if checkpoint else "Nothing was saved."
+        message = (
+            f"{what} stopped being finite by step {self.state.step}. {what_is_left} Try a lower --lr, in a new --out."
         )
-
-    def validate(self, *, final: bool = False) -> float:
-        step = self.position.step
-        with self.engine.evaluating() as model:
-            scores = self.validation.scores(model)
-        log.info(
-            f"step {step:,}  validation accuracy {scores['accuracy']:.2%}, balanced {scores['balanced_accuracy']:.2%}"
-        )
-        line = {f"val_{name}": value for name, value in scores.items()}
-        self.record({"step": step, "epoch": self.schedule.epoch(step), **line, **({"final": True} if final else {})})
-        return scores[self.settings.select_by]
-
-    def save(self, then: Callable[[], None]) -> None:
-        state = self.engine.state()
-        if self.ranks.sum(torch.tensor(float(not state.is_finite()))):
-            raise self.diverged("The weights")
-        self.ranks.on_main(lambda: self.saver.save(self.position, state, then))
-
-    def choose_model(self) -> int:
-        """A last step between validations competes too, but leaves no trace that would alter a lengthened run."""
-        position = self.position
-        best = position.best_step or position.step
-        between = self.can_validate and not self.every(self.schedule.validation_steps)
-        if between and self.validate(final=True) > position.best_score:
-            best = position.step
-        self.ranks.on_main(self.saver.wait)
-        if best != position.best_step:
-            self.ranks.on_main(lambda: self.saver.publish(best))
-        return best
+        return self.ranks.reported_once(FacetrainError(message))

@@ -1,63 +1,106 @@
-"""What a run says of itself before it trains."""
+"""What a run says of itself before it trains: rows, quotas and steps, and whatever the user might not expect."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from dist_train.config import NO_SPLIT
-from dist_train.data.index import Rows
-from dist_train.data.sizing import batch_size_for
-from dist_train.training.setup import Job
-from dist_train.training.validation import counted_classes
+from dist_train.config.sections import NO_SPLIT
+from dist_train.config.sizing import batch_size_for
+from dist_train.data.loader import Loader
+from dist_train.data.splitting.names import SplitNames
+from dist_train.scores.held_out import counted_classes
+from dist_train.training.setup import Setup
 from shards.common.text import format_table
 
 BUSY_GPU = 32  # Images in a pass. With fewer, a GPU waits for launches and for the other ranks more than it computes.
+MOST_NAMED = 30  # classes
 
 
-def outline(job: Job, ranks: int, device: str) -> Iterator[str]:
-    """Rows, quotas and steps, and whatever about the data the user might not expect."""
-    loader, settings, schedule = job.loader, job.settings, job.schedule
-    assert loader.sampler
-    trained, held = loader.sampler.counts.tolist(), loader.index.counts(loader.splits.holdout).tolist()
-    shares = loader.sampler.shares().tolist()
-    rows = [
-        (name, count, spared, f"{share:.4g}", f"{share * schedule.total_steps / count:.3g}" if count else "-")
-        for name, count, spared, share in zip(loader.classes, trained, held, shares, strict=True)
-    ]
-    tested = "a part carved from it" if loader.splits.test_is_carved else settings.test_split or "nothing"
-    validated = "" if settings.val_split == NO_SPLIT else f" is validated on {settings.val_split},"
-    yield f"The run trains on {', '.join(settings.train_splits)},{validated} and is tested on {tested}."
-    yield format_table([[settings.label, "training", "validation", "in a batch", "times each row is seen"], *rows[:30]])
+class _Class(NamedTuple):
+    name: str
+    trained: int  # rows
+    held_out: int
+    in_a_batch: float
+
+
+def outline(setup: Setup, rank_count: int, device_type: str) -> str:
+    return "\n".join(_lines(setup, rank_count, device_type))
+
+
+def _lines(setup: Setup, rank_count: int, device_type: str) -> Iterator[str]:
+    settings, loader, schedule = setup.settings, setup.loader, setup.schedule
+    classes = _classes(loader)
+    yield _describe_splits(loader.splits.names)
+    yield _class_table(loader.label.name, classes, schedule.total_steps)
     yield f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch."
     if schedule.epochs_per_validation > 1:
-        yield f"Validation and decay count {schedule.epochs_per_validation} of these short epochs as one."
+        count = schedule.epochs_per_validation
+        yield f"Epochs are so short that {count} count as one for validation and learning-rate decay."
     if settings.sampling == "capped":
-        yield from _about_tiny_classes(loader.classes, shares, np.array(held))
-    if job.family and job.family.rate_factor != 1:
-        yield f"For {job.family.name}, the rate is {settings.lr:g}, with a layer decay of {settings.layer_decay:g}."
-    if not any(loader.index.data.manifest.summary.identities.values()):
+        yield from _on_tiny_classes(classes)
+    if setup.family and setup.family.rate_factor != 1:
+        yield f"For {setup.family.name}, the rate is {settings.lr:g}, with a layer decay of {settings.layer_decay:g}."
+    if not setup.faces.has_identities:
         yield "The data names no identities. If people recur in it, scores may flatter the model."
-    if 0 < settings.val_images < sum(held):
-        yield f"Each validation scores the same {settings.val_images:,} of those {sum(held):,} rows (--val-images)."
-    if absent := [name for name, count, *_ in rows if not count]:
-        yield f"No training image is {', '.join(absent[:30])}: the model cannot learn to predict that."
-    if not any(held):
-        yield "No group can be spared for validation, so the last model is kept rather than the best."
-    elif unchecked := [name for name, count, spared, *_ in rows if count and not spared]:
-        yield f"Validation lacks {', '.join(unchecked[:30])}: no group of it can be spared from training."
+    yield from _on_validation(classes, settings.val_images)
     if not settings.test_split:
         yield "There is no test split, so the run ends without a test score."
-    if device == "cuda" and (advice := faster_on_gpus(settings.batch_size, ranks, loader.rows.size)):
+    advice = faster_on_gpus(settings.batch_size, rank_count, len(loader.rows)) if device_type == "cuda" else None
+    if advice:
         yield advice
 
 
-def _about_tiny_classes(classes: list[str], shares: list[float], held_out: Rows) -> Iterator[str]:
-    lesser = [name for name, share in zip(classes, shares, strict=True) if 0 < share < 0.9 * max(shares)]
-    if lesser:
-        yield f"Too small for an equal share of each batch: {', '.join(lesser[:30])}. `--sampling balanced` gives one."
-    is_ignored = (held_out > 0) & ~counted_classes(held_out, ignore_tiny=True)
-    if ignored := [name for name, is_out in zip(classes, is_ignored, strict=True) if is_out]:
-        yield f"Too small to count in validation's balanced accuracy: {', '.join(ignored[:30])}."
+def _classes(loader: Loader) -> list[_Class]:
+    assert loader.sampler
+    held_out = loader.label.counts(loader.splits.holdout)
+    columns = loader.sampler.counts.tolist(), held_out.tolist(), loader.sampler.shares().tolist()
+    return list(map(_Class, loader.classes, *columns))
+
+
+def _names(classes: list[_Class]) -> str:
+    return ", ".join(entry.name for entry in classes[:MOST_NAMED])
+
+
+def _describe_splits(splits: SplitNames) -> str:
+    validated = "" if splits.validation == NO_SPLIT else f" is validated on {splits.validation},"
+    tested = "a part held out from it" if splits.test_is_held_out else splits.test or "nothing"
+    return f"The run trains on {', '.join(splits.train)},{validated} and is tested on {tested}."
+
+
+def _class_table(label: str, classes: list[_Class], total_steps: int) -> str:
+    rows: list[list[object]] = [[label, "training", "validation", "in a batch", "times each row is seen"]]
+    for entry in classes[:MOST_NAMED]:
+        times_seen = f"{entry.in_a_batch * total_steps / entry.trained:.3g}" if entry.trained else "-"
+        rows.append([entry.name, entry.trained, entry.held_out, f"{entry.in_a_batch:.4g}", times_seen])
+    return format_table(rows)
+
+
+def _on_tiny_classes(classes: list[_Class]) -> Iterator[str]:
+    largest_share = max(entry.in_a_batch for entry in classes)
+    capped = [entry for entry in classes if 0 < entry.in_a_batch < 0.9 * largest_share]
+    if capped:
+        yield f"Too small for an equal share of each batch: {_names(capped)}. `--sampling balanced` gives one."
+    are_counted = counted_classes(np.array([entry.held_out for entry in classes]), ignore_tiny=True)
+    ignored = [
+        entry for entry, is_counted in zip(classes, are_counted, strict=True) if entry.held_out and not is_counted
+    ]
+    if ignored:
+        yield f"Too small to count in validation's balanced accuracy: {_names(ignored)}."
+
+
+def _on_validation(classes: list[_Class], val_images: int) -> Iterator[str]:
+    held_out = sum(entry.held_out for entry in classes)
+    untrained = [entry for entry in classes if not entry.trained]
+    unvalidated = [entry for entry in classes if entry.trained and not entry.held_out]
+    if 0 < val_images < held_out:
+        yield f"Each validation scores the same {val_images:,} of those {held_out:,} rows (--val-images)."
+    if untrained:
+        yield f"No training image is {_names(untrained)}: the model cannot learn to predict that."
+    if not held_out:
+        yield "No group can be spared for validation, so the last model is kept rather than the best."
+    elif unvalidated:
+        yield f"Validation lacks {_names(unvalidated)}: no group of it can be spared from training."
 
 
 def faster_on_gpus(batch_size: int, gpus: int, rows: int) -> str | None:
@@ -71,6 +114,7 @@ def faster_on_gpus(batch_size: int, gpus: int, rows: int) -> str | None:
         f"slower than {enough} would be. For these settings, use {enough} GPU(s) a run, and do several runs side by "
         "side with `facetrain experiment`."
     )
-    if (fitted := batch_size_for(rows)) // gpus >= BUSY_GPU:
+    fitted = batch_size_for(rows)
+    if fitted // gpus >= BUSY_GPU:
         advice += f" To use all {gpus}, take --recipe fast (a batch of {fitted:,} here) or --recipe large-batch."
     return advice

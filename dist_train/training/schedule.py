@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from dist_train.config import RunSettings
+from dist_train.config.sections import ScheduleSettings
 from dist_train.data.sampling.sampler import Sampler
 from dist_train.training.checkpoints import TrainerState
 
@@ -13,58 +13,81 @@ COVERAGE = 0.95  # The least share of each class's rows that a recipe's epochs d
 
 
 def epochs_per_validation(sampler: Sampler, batch_size: int, epochs: int | None = USUAL_EPOCHS) -> int:
-    """How many epochs count as one of the recipe's, which has `epochs` of them.
+    """How many of the sampler's epochs count as one of the recipe's, which has `epochs` of them.
 
     A balanced epoch is as long as the smallest class allows. With a small class the recipe would stop, and decay its
-    learning rate, long before it had seen the data. None gives the rule of runs of versions 1 and 2.
+    learning rate, long before it had seen the data. With no `epochs`, the rule is that of runs of versions 1 and 2.
     """
-    one_pass = int(sampler.counts.sum()) // batch_size
-    factor = max(1, min(SHORT_EPOCH, one_pass) // sampler.steps_per_epoch)
+    steps_in_one_pass = int(sampler.counts.sum()) // batch_size
+    to_be_long_enough = max(1, min(SHORT_EPOCH, steps_in_one_pass) // sampler.steps_per_epoch)
     if not epochs or sampler.sampling not in ("balanced", "capped"):
-        return factor
+        return to_be_long_enough
     present = sampler.counts > 0
     steps_for_every_row = (sampler.counts[present] / sampler.shares()[present]).max()
-    return max(factor, math.ceil(COVERAGE * steps_for_every_row / (epochs * sampler.steps_per_epoch)))
+    to_cover_the_data = math.ceil(COVERAGE * steps_for_every_row / (epochs * sampler.steps_per_epoch))
+    return max(to_be_long_enough, to_cover_the_data)
+
+
+def total_steps(epochs: int, steps_per_epoch: int, max_steps: int | None) -> int:
+    steps = epochs * steps_per_epoch
+    return min(steps, max_steps or steps)
 
 
 @dataclass(frozen=True)
 class Schedule:
-    settings: RunSettings
+    """A run's length, its learning rate at each step, and when it validates and stops early."""
+
+    settings: ScheduleSettings
+    peak_lr: float
     steps_per_epoch: int
     epochs_per_validation: int
 
     @property
     def total_steps(self) -> int:
-        steps = self.settings.epochs * self.steps_per_epoch
-        return min(steps, self.settings.max_steps or steps)
+        return total_steps(self.settings.epochs, self.steps_per_epoch, self.settings.max_steps)
 
     @property
     def validation_steps(self) -> int:
+        """The steps from one validation to the next."""
         return self.epochs_per_validation * self.steps_per_epoch
-
-    def lr(self, step: int, decays: int = 0) -> float:
-        """For the step that has `step` steps before it. `decays` are those that plateaus have brought."""
-        settings, warmup = self.settings, self.settings.warmup_steps or 0
-        if settings.schedule == "step":
-            decays = step // (settings.lr_decay_epochs * self.validation_steps)
-        decay = settings.lr_decay**decays
-        if settings.schedule == "cosine":
-            decay = (1 + math.cos(math.pi * max(0, step - warmup) / max(1, self.total_steps - warmup))) / 2
-        return settings.lr * decay * min(1.0, (step + 1) / (warmup or 1))
-
-    def note_validation(self, position: TrainerState, score: float) -> None:
-        position.validations_since_best += 1
-        if score > position.best_score:
-            position.best_step, position.best_score, position.validations_since_best = position.step, score, 0
-        if self._may_decay(position) and position.validations_since_best >= self.settings.lr_decay_epochs:
-            position.decays, position.validations_since_best = position.decays + 1, 0
-
-    def _may_decay(self, position: TrainerState) -> bool:
-        return self.settings.schedule == "plateau" and position.decays < self.settings.lr_decays
-
-    def out_of_patience(self, position: TrainerState) -> bool:
-        return not self._may_decay(position) and 0 < self.settings.patience <= position.validations_since_best
 
     def epoch(self, steps_done: int) -> int:
         """The epoch, counted from 1, of the latest step."""
         return -(-steps_done // self.steps_per_epoch)
+
+    def lr(self, step: int, plateaus: int = 0) -> float:
+        """The rate of the step that has `step` steps before it, after so many `plateaus` have decayed it."""
+        warmup_steps = self.settings.warmup_steps or 0
+        warmup = min(1.0, (step + 1) / (warmup_steps or 1))
+        return self.peak_lr * self._decay(step, warmup_steps, plateaus) * warmup
+
+    def _decay(self, step: int, warmup_steps: int, plateaus: int) -> float:
+        settings = self.settings
+        if settings.schedule == "cosine":
+            angle = math.pi * max(0, step - warmup_steps) / max(1, self.total_steps - warmup_steps)
+            return (1 + math.cos(angle)) / 2
+        if settings.schedule == "step":
+            return settings.lr_decay ** (step // (settings.lr_decay_epochs * self.validation_steps))
+        return settings.lr_decay**plateaus
+
+    def note_validation(self, state: TrainerState, score: float) -> None:
+        """Update the best step, the patience that is left and the count of plateaus."""
+        state.validations_since_best += 1
+        if beats_best(state, score):
+            state.best_step = state.step
+            state.best_score = score
+            state.validations_since_best = 0
+        if self._may_decay(state) and state.validations_since_best >= self.settings.lr_decay_epochs:
+            state.decays += 1
+            state.validations_since_best = 0
+
+    def out_of_patience(self, state: TrainerState) -> bool:
+        return not self._may_decay(state) and 0 < self.settings.patience <= state.validations_since_best
+
+    def _may_decay(self, state: TrainerState) -> bool:
+        return self.settings.schedule == "plateau" and state.decays < self.settings.lr_decays
+
+
+def beats_best(state: TrainerState, score: float) -> bool:
+    """Higher is better, and any score beats none."""
+    return state.best_step is None or score > state.best_score

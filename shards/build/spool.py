@@ -98,7 +98,7 @@ class Part:
                 parts.append(cls(out, number=int(match[1]), of=int(match[2])))
         return sorted(parts, key=lambda part: part.number)
 
-    def note(self, name: str) -> dict[str, Any] | None:
+    def _read_record(self, name: str) -> dict[str, Any] | None:
         """Return the plain JSON of the record `started` or `done`, or None if it has not been written."""
         path = self.folder / f"{name}.json"
         if not path.exists():
@@ -112,11 +112,11 @@ class Part:
 
     def start_record(self) -> StartRecord:
         """Return what the part was started with. Every part that `all_in` finds has this record."""
-        return StartRecord.model_validate(self.note("started"))
+        return StartRecord.model_validate(self._read_record("started"))
 
     def done_record(self) -> DoneRecord | None:
         """Return what the part's listing held, or None if the part is unfinished."""
-        content = self.note("done")
+        content = self._read_record("done")
         return DoneRecord.model_validate(content) if content else None
 
     def write_start_record(self, record: StartRecord) -> None:

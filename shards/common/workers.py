@@ -19,6 +19,7 @@ from shards.errors import FacetrainError
 A = TypeVar("A")
 R = TypeVar("R")
 CORES = "FACETRAIN_CORES"  # Caps the cores of a process that shares the machine with others.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
 def cores() -> int:
@@ -35,10 +36,20 @@ def cores_of_rank() -> int:
 
 def keep_freed_memory() -> None:
     """By default glibc hands large buffers back to the system, and up to half of our time goes on faulting them in."""
+    _set_malloc_thresholds(mmap=1 << 30, trim=(1 << 31) - 1)
+
+
+def release_freed_memory() -> None:
+    """Undo `keep_freed_memory`. These are the thresholds that glibc reaches by itself with large buffers."""
+    _set_malloc_thresholds(mmap=32 << 20, trim=64 << 20)
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 30)
-        ctypes.CDLL(None).mallopt(trim_threshold, (1 << 31) - 1)
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _set_malloc_thresholds(*, mmap: int, trim: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, mmap)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, trim)
 
 
 def ordered_map(pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahead: int) -> Iterator[R]:
@@ -58,10 +69,12 @@ def ordered_map(pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahea
 
 @contextmanager
 def process_pool(count: int) -> Iterator[Executor]:
+    """A pool of `count` processes that are already running. One that dies raises an error."""
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     pool = ProcessPoolExecutor(count, context, initializer=_start_worker)
     try:
-        pool.submit(int).result()  # Fork now, before there are locks or label tables to inherit.
+        # The first task makes the pool fork. That must come before there are locks or label tables to inherit.
+        pool.submit(os.getpid).result()
         yield pool
     except BrokenProcessPool:
         raise FacetrainError(
@@ -73,11 +86,11 @@ def process_pool(count: int) -> Iterator[Executor]:
 
 
 def _start_worker() -> None:
-    def watch() -> None:
+    def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
     keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()

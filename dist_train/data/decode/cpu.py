@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from dist_train.data.augment import PixelPlan, RandomCrop
+from dist_train.data.augment.plan import PixelPlan
 from dist_train.data.decode import pixels
 from dist_train.data.decode.processes import LoaderProcesses
 from dist_train.data.storage.jpegs import Jpegs
@@ -14,39 +14,39 @@ class CpuDecoder:
 
     name = "cpu"
 
-    def __init__(self, size: int, device: torch.device, threads: int, processes: LoaderProcesses) -> None:
-        self.threads, self.processes = threads, processes
-        self._size, self._device = size, device
+    def __init__(self, device: torch.device, threads: int, processes: LoaderProcesses) -> None:
+        self.device = device
+        self.threads = threads
+        self.processes = processes
 
-    def decode(self, jpegs: Jpegs, plan: PixelPlan, crop: RandomCrop | None = None) -> torch.Tensor:
+    def decode(self, jpegs: Jpegs, plan: PixelPlan) -> torch.Tensor:
         """N×H×W×3, on the host."""
-        side = crop.side if crop else self._size
-        shape = (len(jpegs.samples), side, side, 3)
-        if self._device.type == "cuda":
-            with torch.cuda.device(self._device):
+        shape = (len(jpegs.samples), plan.output_size, plan.output_size, 3)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
                 batch = torch.empty(shape, dtype=torch.uint8, pin_memory=True)
         else:
             batch = torch.from_numpy(np.empty(shape, np.uint8))
-        self.processes.fill(batch.numpy(), pixels.decode, jpegs, plan, self._size, crop)
+        self.processes.fill(batch.numpy(), pixels.decode, jpegs, plan)
         return batch
 
     def deliver(self, decoded: torch.Tensor) -> torch.Tensor:
-        return decoded.to(self._device, non_blocking=True)
+        return decoded.to(self.device, non_blocking=True)
 
 
-class Overlapped:
+class OverlappedDecoder:
     """The same on CUDA, but each batch is copied on a stream of its own, while the GPU works on an earlier one."""
 
     name = CpuDecoder.name
 
-    def __init__(self, decoder: CpuDecoder, device: torch.device) -> None:
-        self._decoder, self.threads, self._stream = decoder, decoder.threads, torch.cuda.Stream(device)
+    def __init__(self, decoder: CpuDecoder) -> None:
+        self.threads = decoder.threads
+        self._decoder = decoder
+        self._stream = torch.cuda.Stream(decoder.device)
 
-    def decode(
-        self, jpegs: Jpegs, plan: PixelPlan, crop: RandomCrop | None = None
-    ) -> tuple[torch.Tensor, torch.cuda.Event]:
+    def decode(self, jpegs: Jpegs, plan: PixelPlan) -> tuple[torch.Tensor, torch.cuda.Event]:
         torch.cuda.set_device(self._stream.device)  # A new thread is on GPU 0, and would make a context there.
-        batch = self._decoder.decode(jpegs, plan, crop)
+        batch = self._decoder.decode(jpegs, plan)
         with torch.cuda.stream(self._stream):
             return self._decoder.deliver(batch), self._stream.record_event()
 

@@ -169,8 +169,11 @@ def _serve(connection: Connection, memory: _SharedMemory) -> None:
     """Run a loader process: fill the shared memory for each request, and answer with None or with the error."""
     for signal_number in (signal.SIGTERM, signal.SIGUSR1):  # SLURM sends these to every process of a job.
         signal.signal(signal_number, signal.SIG_IGN)
-    import dist_train.data.decode.pixels  # noqa: F401  # Now, so that the first batch does not wait for OpenCV.
+    import cv2
 
+    import dist_train.data.decode.pixels  # noqa: F401  # Now, so that the first batch does not wait for it.
+
+    cv2.setNumThreads(1)  # There is a batch for each core; OpenCV's own threads would only get in their way.
     keep_freed_memory()
     files = connection.recv()
     connection.send("ready")

@@ -2,164 +2,164 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from dist_train.config import AUTO_SPLIT, NO_SPLIT
-from dist_train.data.copies import Copies
-from dist_train.data.index import BLOCK, FaceIndex, Rows
+from dist_train.config.sections import NO_SPLIT, SplitSettings
+from dist_train.data.faces import FaceSet
+from dist_train.data.index import BLOCK, Rows
+from dist_train.data.labels import UNKNOWN, LabelColumn
+from dist_train.data.splitting.names import HOLDOUT, choose_splits
 from dist_train.data.splitting.stratified import stratified_group_split
-from shards.errors import InputError, unknown_name
+from shards.errors import InputError
 from shards.groups import Ints, renamed
 from shards.tables import identity_columns
 
-HOLDOUT = "holdout"  # The name of the validation rows, whether they are carved or a split of the dataset's.
-TRAIN_NAMES = ("train", "training", "all")
-VAL_NAMES = ("val", "valid", "validation", "dev")
-TEST_NAMES = ("test", "testing", *VAL_NAMES)
-TRAIN, VALIDATION, TEST = range(3)
-# Version 1 carved anew for each label, and knew only the leak groups that the index has. Its runs still resume.
+# Version 1 split anew for each label, and knew only the leak groups that the index has. Its runs still resume.
 VERSION = 2
+TRAIN, VALIDATION, TEST = PARTS = range(3)
+UNUSED = -1
+
+
+class _Block(NamedTuple):
+    """Some rows, with the leak group of each and the stratum that is kept in proportion."""
+
+    rows: Rows
+    groups: Ints
+    strata: Ints  # UNKNOWN for a row that belongs to no part.
+
+
+class _Cells(NamedTuple):
+    """How many rows each leak group has in each stratum."""
+
+    groups: Ints
+    strata: Ints
+    counts: Ints
 
 
 class Splits:
-    """The rows of each part depend on the shard set and these settings, and on neither the seed nor the label."""
+    """The rows of each part. They depend on the shard set and the settings, and on neither the seed nor the label.
 
-    def __init__(
-        self,
-        index: FaceIndex,
-        train_splits: Sequence[str] = (),
-        test_split: str | None = None,
-        val_fraction: float = 0.1,
-        test_fraction: float = 0.1,
-        val_split: str | None = None,
-        *,
-        copies: Copies | None = None,
-        version: int = VERSION,
-    ) -> None:
-        """Without `copies`, the leak groups are taken as the index has them."""
-        self.index, self.version = index, version
-        self._fractions = val_fraction, test_fraction
-        self._copies = copies if version >= 2 else None
-        present = list(index.data.splits)
-        val_split = None if val_split == AUTO_SPLIT else val_split
-        named_val = None if val_split == NO_SPLIT else val_split
-        others = [name for name in present if name not in (test_split, named_val)]
-        usual = [name for name in TRAIN_NAMES if name in present and name != test_split][:1]
-        rest = [name for name in others if name not in TEST_NAMES] if test_split or len(others) == 1 else []
-        self.train_splits = sorted(set(train_splits or usual or rest))
-        free = [name for name in TEST_NAMES if name in others and name not in self.train_splits]
-        self.test_split = test_split or next(iter(free), None)
-        self.test_is_carved = (
-            self.train_splits == ["all"] and "test" not in present and self.test_split in (None, "test")
-        )
-        if self.test_is_carved:
-            self.test_split = "test"
-        for name in (None if self.test_is_carved else test_split, named_val):
-            if name and name not in present:
-                raise unknown_name(f"split in {index.data.name} called", name, present)
-        spare = (name for name in VAL_NAMES if name in free and name != self.test_split and self._has_label(name))
-        self.val_split = val_split or next(spare, NO_SPLIT)
-        if self.test_split in self.train_splits:
-            raise InputError(f"{self.test_split!r} cannot be both a training split and the test split.")
-        if named_val and named_val in (*self.train_splits, self.test_split):
-            raise InputError(f"{named_val!r} cannot be the validation split, since it is trained or tested on.")
+    A part that is held out takes whole leak groups: the faces that share an identity, or are copies of one photo.
+    """
 
-    def _has_label(self, split: str) -> bool:
-        return any(self.index.data.manifest.summary.counts[self.index.label][split].values())
-
-    def _blocks(self, shards: Sequence[int], at_least: int = 0) -> Iterator[tuple[Rows, Ints, Ints]]:
-        """Rows, their leak groups, and the strata that carving keeps in proportion; -1 for a row that it leaves out."""
-        index, strata = self.index, self._stratifying_index
-        for rows, column in index.blocks("leak_group", shards, at_least):
-            groups = renamed(column.to_numpy(), *self._copies.missing_joins) if self._copies else column.to_numpy()
-            codes = strata.codes[rows]
-            yield (
-                rows,
-                groups,
-                np.where(codes < 0, np.int16(len(strata.classes)), codes) if self.version >= 2 else codes,
-            )
-
-    @cached_property
-    def _stratifying_index(self) -> FaceIndex:
-        """That of the main label, unless a set of format 1 has taken people for its classes."""
-        manifest = self.index.data.manifest
-        names = (name for name in (manifest.main_label, *manifest.labels) if not identity_columns([name]))
-        label = next(names, self.index.label) if self.version >= 2 else self.index.label
-        return self.index if label == self.index.label else FaceIndex(self.index.data, label)
-
-    def _census(self, shards: Sequence[int]) -> tuple[Ints, Ints, Ints]:
-        """Each group's count of rows in each stratum: the groups, the strata and the counts."""
-
-        def summed(table: pa.Table) -> pa.Table:
-            cells = table.group_by(["group", "code"], use_threads=False).aggregate([("n", "sum")])
-            return cells.select(["group", "code", "n_sum"]).rename_columns(["group", "code", "n"])
-
-        parts: list[pa.Table] = []
-        for rows, groups, strata in self._blocks(shards):
-            parts.append(summed(pa.table({"group": groups, "code": strata, "n": np.ones(len(rows), np.int64)})))
-            if sum(map(len, parts[1:])) > max(BLOCK, len(parts[0])):
-                parts = [summed(pa.concat_tables(parts))]
-        groups, strata, counts = (column.to_numpy() for column in summed(pa.concat_tables(parts)).columns)
-        return groups[strata >= 0], strata[strata >= 0], counts[strata >= 0]
-
-    @cached_property
-    def _carved(self) -> tuple[Rows, Rows, Rows]:
-        """The labelled training and validation rows, and all the test rows."""
-        index, (val_fraction, test_fraction) = self.index, self._fractions
-        if not self.train_splits:
-            raise InputError(f"Say which splits to train on with --train-splits: {', '.join(index.data.splits)}.")
-        shards = index.shards_in(self.train_splits)
-        groups, strata, counts = self._census(shards)
-        part = TEST * stratified_group_split(
-            groups, strata, test_fraction if self.test_is_carved else 0, "test", counts
-        )
-        rest = part == TRAIN
-        if self.val_split == NO_SPLIT:
-            part[rest] = VALIDATION * stratified_group_split(
-                groups[rest], strata[rest], val_fraction, "validation", counts[rest]
-            )
-
-        pa.default_memory_pool().release_unused()  # Arrow would keep a hundred megabytes, for nothing.
-        # A second pass deals the rows out. It keeps no other array as long as the index, so memory stays small.
-        dealt = [np.empty(counts[part == each].sum(), np.int32) for each in range(3)]
-        held, held_parts, filled = pa.array(groups[part != TRAIN]), np.append(part[part != TRAIN], TRAIN), [0, 0, 0]
-        for rows, groups, strata in self._blocks(shards, at_least=len(held)):
-            parts = held_parts.astype(np.int8)[pc.index_in(groups, held).fill_null(-1).to_numpy()]
-            parts[(strata < 0) | ((index.codes[rows] < 0) & (parts != TEST))] = -1
-            for each, target in enumerate(dealt):
-                own = rows[parts == each]
-                target[filled[each] : filled[each] + len(own)] = own
-                filled[each] += len(own)
-        pa.default_memory_pool().release_unused()
-        if not filled[TRAIN]:
-            raise InputError(f"No training face in {', '.join(self.train_splits)} has the label {index.label!r}.")
-        train, holdout, test = (rows[:count] for rows, count in zip(dealt, filled, strict=True))
-        return train, holdout, test
+    def __init__(self, faces: FaceSet, label: LabelColumn, settings: SplitSettings, version: int = VERSION) -> None:
+        self.names = choose_splits(faces.data, label.name, settings)
+        self.version = version
+        self._faces = faces
+        self._label = label
+        self._val_fraction = settings.val_fraction if self.names.validation == NO_SPLIT else 0
+        self._test_fraction = settings.test_fraction if self.names.test_is_held_out else 0
 
     @property
     def train(self) -> Rows:
-        return self._carved[0]
+        """The labelled rows that are trained on."""
+        return self._parts[TRAIN]
 
     @cached_property
     def holdout(self) -> Rows:
-        """From a split of the dataset's own, those that are no copies of training images."""
-        if self.val_split == NO_SPLIT:
-            return self._carved[1]
-        rows = self.index.labelled(self.index.rows_in([self.val_split]))
-        return rows[~self._copies.have_one_in(rows, self.train)] if self._copies else rows
+        """The labelled validation rows. From a split of the dataset's own, copies of training images are left out."""
+        if self.names.validation == NO_SPLIT:
+            return self._parts[VALIDATION]
+        rows = self._label.known(self._faces.index.rows_in([self.names.validation]))
+        if self.version == 1:
+            return rows
+        return rows[~self._faces.copies.have_one_in(rows, self.train)]
 
     @property
     def used(self) -> Rows:
-        """All that a run trains or validates on."""
+        """All rows that a run trains or validates on."""
         return np.sort(np.concatenate([self.train, self.holdout]))
 
     def rows(self, name: str) -> Rows:
-        """All rows, labelled or not, of one of the dataset's splits or of a carved test; or the validation rows."""
-        if name == HOLDOUT and name not in self.index.data.splits:
+        """All rows, labelled or not, of one of the dataset's splits or of a held-out test; or the validation rows."""
+        if name == HOLDOUT and name not in self._faces.data.splits:
             return self.holdout
-        if name == "test" and self.test_is_carved:
-            return self._carved[2]
-        return self.index.rows_in([name])
+        if name == "test" and self.names.test_is_held_out:
+            return self._parts[TEST]
+        return self._faces.index.rows_in([name])
+
+    @cached_property
+    def _parts(self) -> list[Rows]:
+        """The rows of the training splits, by part. It takes two passes, which keeps memory small."""
+        if not self.names.train:
+            raise InputError(f"Say which splits to train on with --train-splits: {', '.join(self._faces.data.splits)}.")
+        shards = self._faces.index.shards_in(self.names.train)
+        cells = self._count_cells(shards)
+        part_of_cell = self._assign(cells)
+        pa.default_memory_pool().release_unused()  # Arrow would keep a hundred megabytes, for nothing.
+        parts = self._rows_by_part(shards, cells, part_of_cell)
+        pa.default_memory_pool().release_unused()
+        if not len(parts[TRAIN]):
+            raise InputError(f"No training face in {', '.join(self.names.train)} has the label {self._label.name!r}.")
+        return parts
+
+    def _count_cells(self, shards: Sequence[int]) -> _Cells:
+        tables: list[pa.Table] = []
+        for rows, groups, strata in self._blocks(shards):
+            tables.append(_summed(pa.table({"group": groups, "stratum": strata, "n": np.ones(len(rows), np.int64)})))
+            unmerged = sum(map(len, tables[1:]))
+            if unmerged > max(BLOCK, len(tables[0])):
+                tables = [_summed(pa.concat_tables(tables))]
+        groups, strata, counts = (column.to_numpy() for column in _summed(pa.concat_tables(tables)).columns)
+        is_used = strata != UNKNOWN
+        return _Cells(groups[is_used], strata[is_used], counts[is_used])
+
+    def _assign(self, cells: _Cells) -> NDArray[np.int8]:
+        """The part of each cell. The test is taken first, so that it does not depend on validation."""
+        groups, strata, counts = cells
+        is_test = stratified_group_split(groups, strata, self._test_fraction, "test", counts)
+        rest = ~is_test
+        is_validation = stratified_group_split(
+            groups[rest], strata[rest], self._val_fraction, "validation", counts[rest]
+        )
+        parts = np.full(len(groups), TEST, np.int8)
+        parts[rest] = np.where(is_validation, VALIDATION, TRAIN)
+        return parts
+
+    def _rows_by_part(self, shards: Sequence[int], cells: _Cells, part_of_cell: NDArray[np.int8]) -> list[Rows]:
+        is_held_out = part_of_cell != TRAIN
+        held_out_groups = pa.array(cells.groups[is_held_out])
+        held_out_parts = part_of_cell[is_held_out]
+        buffers = [np.empty(cells.counts[part_of_cell == part].sum(), np.int32) for part in PARTS]
+        filled = [0 for _ in PARTS]
+
+        for rows, groups, strata in self._blocks(shards, at_least=len(held_out_groups)):
+            matches = pc.index_in(groups, held_out_groups).fill_null(-1).to_numpy()
+            part_of_row = np.full(len(rows), TRAIN, np.int8)
+            part_of_row[matches >= 0] = held_out_parts[matches[matches >= 0]]
+            # The test keeps its unlabelled rows, so that its scores can account for them.
+            lacks_label = (self._label.codes[rows] == UNKNOWN) & (part_of_row != TEST)
+            part_of_row[(strata == UNKNOWN) | lacks_label] = UNUSED
+            for part in PARTS:
+                members = rows[part_of_row == part]
+                buffers[part][filled[part] : filled[part] + len(members)] = members
+                filled[part] += len(members)
+        return [buffers[part][: filled[part]] for part in PARTS]
+
+    def _blocks(self, shards: Sequence[int], at_least: int = 0) -> Iterator[_Block]:
+        for rows, column in self._faces.index.blocks("leak_group", shards, at_least):
+            if self.version == 1:
+                yield _Block(rows, column.to_numpy(), self._label.codes[rows])
+                continue
+            groups = renamed(column.to_numpy(), *self._faces.copies.missing_joins)
+            codes = self._stratifying_label.codes[rows]
+            stratum_of_unlabelled = np.int16(len(self._stratifying_label.classes))
+            yield _Block(rows, groups, np.where(codes == UNKNOWN, stratum_of_unlabelled, codes))
+
+    @cached_property
+    def _stratifying_label(self) -> LabelColumn:
+        """The main label, unless a set of format 1 has taken people for its classes."""
+        manifest = self._faces.manifest
+        names = (name for name in (manifest.main_label, *manifest.labels) if not identity_columns([name]))
+        return self._faces.label(next(names, self._label.name))
+
+
+def _summed(table: pa.Table) -> pa.Table:
+    """One row for each group and stratum, with the sum of their `n`."""
+    sums = table.group_by(["group", "stratum"], use_threads=False).aggregate([("n", "sum")])
+    return sums.select(["group", "stratum", "n_sum"]).rename_columns(["group", "stratum", "n"])

@@ -10,13 +10,12 @@ from contextlib import contextmanager
 
 import torch
 
-from dist_train.config import RunSettings
-from dist_train.data.prefetch import Batch
-from dist_train.models.classifier import Classifier
+from dist_train.config.training import StepSettings
+from dist_train.data.batches import Batch
 from dist_train.runtime.hardware import autocast
 from dist_train.runtime.ranks import Ranks
-from dist_train.tasks.task import Task
-from dist_train.training.engines.base import Engine, EngineState
+from dist_train.tasks.task import Inputs, Task, TrainingTask
+from dist_train.training.engines.base import Engine, EngineState, summed
 from dist_train.training.engines.exchange import Exchange
 from dist_train.training.engines.graphs import GraphedStep
 from dist_train.training.engines.plan import StepPlan
@@ -26,7 +25,7 @@ class DdpEngine(Engine):
     """Data parallelism over one or more ranks. Building one involves no other rank."""
 
     def __init__(
-        self, task: Task, settings: RunSettings, plan: StepPlan, ranks: Ranks, example: Batch | None = None
+        self, task: TrainingTask, settings: StepSettings, plan: StepPlan, ranks: Ranks, example: Batch | None = None
     ) -> None:
         """A graph is captured on the `example`. That trains on it, so `load` must follow."""
         task.model.on(ranks.device)
@@ -42,37 +41,37 @@ class DdpEngine(Engine):
         self._graphed = None
         if plan.cuda_graph:
             assert example
-            self._graphed = GraphedStep(self._backward, self._update, example)
+            self._graphed = GraphedStep(self._backward, self._update, task.inputs(example))
 
-    def backward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """Leaves this rank's gradients, and returns its part of the loss."""
-        return self._graphed.backward(images, labels) if self._graphed else self._backward(images, labels)
+    def backward(self, inputs: Inputs) -> torch.Tensor:
+        """Compute this rank's gradients, and return its part of the loss."""
+        return self._graphed.backward(inputs) if self._graphed else self._backward(inputs)
 
     def update(self) -> None:
+        """Step the optimizer, from the gradients that the exchange has left."""
         if self._graphed:
             self._graphed.update()
         else:
             self._update()
 
-    def _step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        loss = self.backward(images, labels)
+    def _step(self, inputs: Inputs) -> torch.Tensor:
+        loss = self.backward(inputs)
         if self._exchange:
             self._exchange.all_reduce()
         self.update()
         return loss
 
-    def _backward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def _backward(self, inputs: Inputs) -> torch.Tensor:
         self.optimizer.zero_grad()
         losses = []
-        for part in self.passes(images, labels):
+        for part in self.passes(inputs):
             with autocast(self.plan.precision, self.ranks.device):
                 loss = self._loss(*part)
             self._scaler.scale(loss).backward()
             losses.append(loss.detach())
         if self._exchange:
             self._exchange.pack()
-        total: torch.Tensor = sum(losses[1:], losses[0])
-        return total
+        return summed(losses)
 
     def _update(self) -> None:
         if self._exchange:
@@ -84,10 +83,10 @@ class DdpEngine(Engine):
         self._scaler.update()
 
     @contextmanager
-    def evaluating(self) -> Iterator[Classifier]:
+    def evaluating(self) -> Iterator[Task]:
         with autocast(self.plan.precision, self.ranks.device):
-            yield self.task.model.eval()
-        self.task.model.train()
+            yield self.task.eval()
+        self.task.train()
 
     def state(self) -> EngineState:
         optimizer = {
@@ -99,7 +98,7 @@ class DdpEngine(Engine):
         return EngineState(self.task.weights(), optimizer, self._scaler.state_dict())
 
     def load(self, state: EngineState) -> None:
-        """In place, since a graph holds the addresses. An optimizer's state of zeros is the same as none."""
+        """Load in place, since a graph holds the addresses. An optimizer's state of zeros is the same as none."""
         self.task.load_weights(state.weights)
         for value in self.state().optimizer.values():
             value.zero_()

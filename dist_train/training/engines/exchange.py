@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import distributed, nn
 
-from dist_train.config import RunSettings
+from dist_train.config.training import StepSettings
 from dist_train.runtime.ranks import Ranks
 from dist_train.runtime.watchdog import Activity
 
@@ -27,7 +27,7 @@ class Exchange:
         self,
         parameters: Iterable[nn.Parameter],
         statistics: Iterable[torch.Tensor],
-        settings: RunSettings,
+        settings: StepSettings,
         ranks: Ranks,
     ) -> None:
         self._parameters = list(parameters)

@@ -4,10 +4,10 @@ import importlib.util
 import os
 from typing import Any, NamedTuple
 
-from dist_train.config import RunSettings
+from dist_train.config.training import StepSettings
 from dist_train.runtime.hardware import precision_for
 from dist_train.runtime.ranks import Ranks
-from dist_train.tasks.task import Task
+from dist_train.tasks.task import TrainingTask
 from shards.errors import InputError
 
 LEAST_FOR_BATCHNORM = 4  # samples in one pass
@@ -39,7 +39,7 @@ class StepPlan(NamedTuple):
         return f"{name} with offload" if offloads else name
 
 
-def plain_plan(task: Task, settings: RunSettings, loader: str, ranks: Ranks) -> StepPlan:
+def plain_plan(task: TrainingTask, settings: StepSettings, loader: str, ranks: Ranks) -> StepPlan:
     """The plan before any speed-up has been tried."""
     zero = _zero_settings(settings, ranks)
     precision = precision_for(settings.precision, task, ranks.device)
@@ -50,25 +50,35 @@ def plain_plan(task: Task, settings: RunSettings, loader: str, ranks: Ranks) -> 
     return StepPlan(loader, precision, zero, pooled)
 
 
-def needs_sync_batchnorm(settings: RunSettings, ranks: int, device: str, *, has_batchnorm: bool) -> bool:
+def needs_sync_batchnorm(settings: StepSettings, ranks: int, device: str, *, has_batchnorm: bool) -> bool:
     """Whether the ranks must pool BatchNorm's statistics. Refuses shares that are too small to do anything with."""
     batch, passes = settings.batch_size, settings.accumulation
-    share, can_pool = batch // (ranks * passes), device == "cuda" and ranks > 1
+    share = batch // (ranks * passes)  # The samples of one pass on one rank.
     if not share:
         raise InputError(f"A batch of {batch} cannot be cut into {passes} pass(es) on each of {ranks} rank(s).")
-    if has_batchnorm and share * (ranks if can_pool else 1) < LEAST_FOR_BATCHNORM:
-        pieces = passes * (1 if can_pool else ranks)
-        why = "SyncBatchNorm needs CUDA. " if ranks > 1 and not can_pool else ""
-        most = batch // LEAST_FOR_BATCHNORM
-        raise InputError(
-            f"BatchNorm needs {LEAST_FOR_BATCHNORM} samples at a time, and would get {batch // pieces}. {why}"
-            f"Use --batch-size {LEAST_FOR_BATCHNORM * pieces} or more"
-            + (f", or keep {'' if can_pool else 'ranks × '}--accumulation at {most} or less." if most else ".")
-        )
-    return has_batchnorm and can_pool and share < SYNCHRONISE_BELOW
+    if not has_batchnorm:
+        return False
+    can_pool = device == "cuda" and ranks > 1
+    normalised_together = share * ranks if can_pool else share
+    if normalised_together < LEAST_FOR_BATCHNORM:
+        raise _too_few_for_batchnorm(batch, passes, ranks, can_pool=can_pool)
+    return can_pool and share < SYNCHRONISE_BELOW
 
 
-def _zero_settings(settings: RunSettings, ranks: Ranks) -> dict[str, Any] | None:
+def _too_few_for_batchnorm(batch: int, passes: int, ranks: int, *, can_pool: bool) -> InputError:
+    pieces = passes if can_pool else passes * ranks
+    message = f"BatchNorm needs {LEAST_FOR_BATCHNORM} samples at a time, and would get {batch // pieces}. "
+    if ranks > 1 and not can_pool:
+        message += "SyncBatchNorm needs CUDA. "
+    message += f"Use --batch-size {LEAST_FOR_BATCHNORM * pieces} or more"
+    most_pieces = batch // LEAST_FOR_BATCHNORM
+    if most_pieces:
+        what = "--accumulation" if can_pool else "ranks × --accumulation"
+        message += f", or keep {what} at {most_pieces} or less"
+    return InputError(f"{message}.")
+
+
+def _zero_settings(settings: StepSettings, ranks: Ranks) -> dict[str, Any] | None:
     """The `zero_optimization` to use, or None for DDP."""
     plain = settings.engine == "ddp" or (settings.engine == "auto" and not ranks.launched_for_deepspeed)
     if settings.compress_gradients and not (plain and ranks.device.type == "cuda"):
@@ -90,7 +100,8 @@ def _from_launcher() -> dict[str, Any]:
     set_twice = [name for name in ("optimizer", "scheduler", "gradient_clipping") if config.get(name, "auto") != "auto"]
     if config.get("gradient_accumulation_steps", 1) not in (1, "auto"):
         set_twice.append("gradient_accumulation_steps")
-    if names := set_twice + mixed:
+    names = set_twice + mixed
+    if names:
         raise InputError(
             f"The DeepSpeed configuration sets {', '.join(names)}, which is the recipe's business. Remove it there, "
             "and use --optimizer, --lr, --clip-norm, --accumulation or --precision."

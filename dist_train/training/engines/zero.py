@@ -9,15 +9,14 @@ import deepspeed
 import torch
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state, safe_set_full_optimizer_state
 
-from dist_train.config import RunSettings
-from dist_train.data.prefetch import Batch
-from dist_train.models.classifier import Classifier
+from dist_train.config.training import StepSettings
+from dist_train.data.batches import Batch
 from dist_train.models.tensors import Tensors
 from dist_train.runtime.hardware import autocast
 from dist_train.runtime.ranks import Ranks
 from dist_train.runtime.watchdog import Activity
-from dist_train.tasks.task import Task
-from dist_train.training.engines.base import Engine, EngineState
+from dist_train.tasks.task import Inputs, Task, TrainingTask
+from dist_train.training.engines.base import Engine, EngineState, summed
 from dist_train.training.engines.exchange import Exchange
 from dist_train.training.engines.plan import StepPlan
 
@@ -25,10 +24,8 @@ from dist_train.training.engines.plan import StepPlan
 class ZeroEngine(Engine):
     """ZeRO stages 1 to 3. The plan has DeepSpeed's `zero_optimization`, and the settings decide all the rest."""
 
-    def __init__(
-        self, task: Task, settings: RunSettings, plan: StepPlan, ranks: Ranks, state: EngineState | None
-    ) -> None:
-        self._replica = copy.deepcopy(task.model).eval()  # ZeRO-3's own model hangs unless every rank runs it in step.
+    def __init__(self, task: TrainingTask, settings: StepSettings, plan: StepPlan, ranks: Ranks) -> None:
+        self._replica = copy.deepcopy(task).eval()  # ZeRO-3's own model hangs unless every rank runs it in step.
         super().__init__(task.to(ranks.device), settings, plan, ranks)
         config = {
             "zero_optimization": plan.zero,
@@ -48,14 +45,12 @@ class ZeroEngine(Engine):
         # ZeRO flattens weights in their plain order, so only the activations are channels-last here.
         self._engine = deepspeed.initialize(model=task, optimizer=self.optimizer, config=config)[0]
         self._exchange = Exchange([], task.statistics().values(), settings, ranks) if ranks.count > 1 else None
-        if state:
-            self._restore(state)
 
-    def _step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def _step(self, inputs: Inputs) -> torch.Tensor:
         losses = []
         # DeepSpeed's collectives cannot be told from its work, which on a CPU may rightly take minutes.
-        with self.ranks.doing(Activity.IN_STEP if images.is_cuda else Activity.WORKING):
-            for part in self.passes(images, labels):
+        with self.ranks.doing(Activity.IN_STEP if self.ranks.device.type == "cuda" else Activity.WORKING):
+            for part in self.passes(inputs):
                 loss = self._engine(*part)
                 self._engine.backward(loss * self.ranks.count, scale_wrt_gas=False)  # It takes the ranks' mean.
                 self._engine.step()  # It counts the passes, and updates after the last.
@@ -64,44 +59,42 @@ class ZeroEngine(Engine):
             self._exchange.pack()
             self._exchange.all_reduce()
             self._exchange.unpack()
-        total: torch.Tensor = sum(losses[1:], losses[0])
-        return total
+        return summed(losses)
 
     @contextmanager
-    def evaluating(self) -> Iterator[Classifier]:
-        self._replica.network.load_state_dict(self._weights())
+    def evaluating(self) -> Iterator[Task]:
+        self._replica.load_weights(self._weights())
+        self._replica.model.on(self.ranks.device)
         with autocast(self.plan.precision, self.ranks.device):
-            yield self._replica.on(self.ranks.device)
+            yield self._replica
         self._replica.cpu()
 
     def _weights(self) -> Tensors:
-        whole = dict(self._replica.network.named_parameters())  # ZeRO has no whole copy of those that are frozen.
+        network = self._replica.model.network
+        whole = dict(network.named_parameters())  # ZeRO has no whole copy of those that are frozen.
         whole |= {name: safe_get_full_fp32_param(parameter).cpu() for name, parameter in self.task.trainable().items()}
         return {name: whole.get(name, value).detach().cpu() for name, value in self.task.weights().items()}
 
     def state(self) -> EngineState:
-        own: dict[str, Any] = next(iter(self.optimizer.state.values()), {})  # That of this rank's flat share.
+        flat_state: dict[str, Any] = next(iter(self.optimizer.state.values()), {})  # That of this rank's flat share.
         optimizer = {}
         for name, parameter in self.task.trainable().items():
-            for key in sorted(own):
-                value = own[key].clone() if key == "step" else safe_get_full_optimizer_state(parameter, key)
+            for key in sorted(flat_state):
+                value = flat_state[key].clone() if key == "step" else safe_get_full_optimizer_state(parameter, key)
                 if self.ranks.is_main:
                     optimizer[f"{name}/{key}"] = value.cpu()
         return EngineState(self._weights(), optimizer, {})
 
-    def _restore(self, state: EngineState) -> None:
+    def load_optimizer(self, state: EngineState, example: Batch) -> None:
         """The optimizer has no state to overwrite until it has stepped, so it first takes a step of length zero."""
-        count, size, device = 2 * self.settings.accumulation, self.settings.image_size, self.ranks.device
-        images = torch.randint(256, (count, size, size, 3), dtype=torch.uint8, device=device).permute(0, 3, 1, 2)
-        labels = torch.zeros(count, dtype=torch.int64, device=device)
-        self.step(Batch(images, labels, labels), 0, 0.0)
-        for name, buffer in self.task.model.network.named_buffers():
+        self.step(example, 0, 0.0)
+        for name, buffer in self.task.buffers_by_name().items():  # That step has changed BatchNorm's statistics.
             buffer.copy_(state.weights.get(name, buffer))
         parameters = self.task.trainable()
         for full_name, value in sorted(state.optimizer.items()):
             name, _, key = full_name.rpartition("/")
             if key == "step":
-                for own in self.optimizer.state.values():
-                    own[key].copy_(value)
+                for flat_state in self.optimizer.state.values():
+                    flat_state[key].copy_(value)
             else:
-                safe_set_full_optimizer_state(parameters[name], value.to(device), key)
+                safe_set_full_optimizer_state(parameters[name], value.to(self.ranks.device), key)

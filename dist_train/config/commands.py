@@ -1,0 +1,95 @@
+"""The settings of the commands other than `train` and `experiment`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from dist_train.config.sections import LocalFolder, StorageSettings
+from shards.common.options import FileName, FolderName, PathName, Settings
+
+
+class BuildOutputSettings(Settings):
+    """Where a build goes, and its label files."""
+
+    out: FolderName = Field(description="a new folder, or an unfinished build to resume")
+    labels: list[PathName] = Field([], description="label files or their folders")
+    part: str | None = Field(None, description="I/N does one of N shares of the work (I from 0 or from 1); then merge")
+    merge_if_last: bool = Field(False, description="with --part: merge, if all the other parts are done too")
+
+
+class MergeSettings(Settings):
+    """The workers of a build, and how much of its input it may lose."""
+
+    workers: int | None = Field(None, ge=1, description="processes (default: one for each core)")
+    max_rejected: float = Field(0.5, description="fail if over this share of all inputs, or of a class, is rejected")
+
+
+class ScoreSettings(Settings):
+    """What is scored, and where the scores go."""
+
+    out: LocalFolder | None = Field(None, description="the folder for metrics.json, predictions.csv and scores.html")
+    label: str | None = Field(None, description="the label or column that holds the truth (default: the model's)")
+    by: list[str] = Field([], description="labels or columns whose groups and intersections are scored apart")
+    class_map: FileName | None = Field(None, description="a YAML file of `data class: model class` lines")
+
+
+class EvaluateSettings(StorageSettings, ScoreSettings):
+    """Scoring a model on a shard set."""
+
+    split: str | None = Field(None, description="the split to score (default: test, else val)")
+    include_seen: bool = Field(False, description="also score images that the model trained or validated on")
+    face_ratio: float | None = Field(
+        None, gt=0, le=2, description="how much of a crop the face spans, for a model or data where that is unknown"
+    )
+    batch_size: int | None = Field(
+        None, ge=1, le=1 << 17, description="images in a batch, on each rank (default: 64, and more on a GPU)"
+    )
+
+
+class PredictionsSettings(ScoreSettings):
+    """Scoring a table of predictions."""
+
+    predictions: FileName = Field(description="score this table of `label` and `predicted` columns, and run no model")
+    classes: list[str] = Field([], description="with --predictions: all the classes")
+    ordered: bool = Field(False, description="--classes run from lowest to highest, so near misses are scored too")
+
+
+class PredictSettings(Settings):
+    """How faces are found in photos, and where the predictions go."""
+
+    out: FileName | None = Field(None, description="a .csv file, which gets a row for each photo")
+    detector: Literal["yunet", "res10", "none"] | None = Field(
+        None, description="find every face with this; `none` takes images whole (default: as in training)"
+    )
+    face_ratio: float | None = Field(
+        None, description="how much of the training crops the face spans, if the model does not know"
+    )
+    boxes: FileName | None = Field(None, description="take the faces from this table's file, x, y, w and h columns")
+
+
+class ExplainSettings(Settings):
+    """Which pictures to draw of a model."""
+
+    data: FolderName | None = Field(None, description="the shard set to average over (default: the run's)")
+    split: str | None = Field(None, description="its split (default: test, else val)")
+    out: FolderName | None = Field(
+        None, description="the folder to fill (default: RUN/explanations, which the report shows)"
+    )
+    per_class: int | None = Field(None, ge=1, description="average this many images of each class (default: all)")
+    examples: int = Field(0, ge=0, le=100, description="also draw the maps of this many single faces of each class")
+    images: list[PathName] = Field([], description="also draw the maps of these photos, for their predicted classes")
+    steps: int = Field(128, ge=0, description="steps of activation maximisation; 0 leaves it out")
+    pretrained: bool = Field(False, description="also explain the network as it was before fine-tuning")
+    weights: FileName | None = Field(None, description="with --pretrained: that network's file (default: the run's)")
+
+
+class ExportSettings(Settings):
+    """Where an exported model goes."""
+
+    out: FileName | None = Field(None, description="the .onnx file to write (default: RUN/model.onnx)")
+
+
+class ReportSettings(Settings):
+    """What a report shows."""
+
+    faces: bool = Field(False, description="also show the single faces that `explain` drew")

@@ -1,0 +1,104 @@
+"""Borrowing the caller's process for a call of the library, and leaving it as it was. Nothing here imports torch."""
+
+import functools
+import logging
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from shards.common.progress import ConsoleHandler, log
+
+# The variables that we or our libraries set. Any other that changes during a call was changed by the user.
+_LIBRARY_VARIABLES = re.compile(
+    r"(ACCELERATE|CROSS|CUDA|DALI|DEEPSPEED|DS|KMP|_?MLFLOW|MKL|NCCL|OMP|OPENCV|ORT|PYTORCH|QT|TF|TORCH\w*|TRITON|WANDB)_.*"
+    r"|LD_LIBRARY_PATH|LOCAL_SIZE"
+)
+_Scope = Callable[[], AbstractContextManager[Any]]
+_is_command_line = False
+
+
+def claim_for_command_line() -> None:
+    """Say that this process runs one command and nothing else, so that it may be ended from any thread."""
+    global _is_command_line
+    _is_command_line = True
+
+
+def is_command_line() -> bool:
+    return _is_command_line
+
+
+def is_main_process() -> bool:
+    """False on every rank of a launched job but the first."""
+    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
+
+
+def shared_by_threads(scope: _Scope) -> _Scope:
+    """Share a context manager that restores global state: the first thread in saves, and the last out restores."""
+    lock = threading.Lock()
+    entered = ExitStack()
+    users = 0
+
+    @contextmanager
+    @functools.wraps(scope)
+    def shared() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if not users:
+                entered.enter_context(scope())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if not users:
+                    entered.close()
+
+    return shared
+
+
+def _library_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _LIBRARY_VARIABLES.fullmatch(name)}
+
+
+@shared_by_threads
+@contextmanager
+def restoring_environment() -> Iterator[None]:
+    """Undo what libraries do to the environment. Some set variables merely by being imported."""
+    before = _library_variables()
+    try:
+        yield
+    finally:
+        for name in _library_variables().keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@shared_by_threads
+@contextmanager
+def logging_to_console() -> Iterator[None]:
+    """Show our INFO lines on standard error, unless the caller has set logging up to take them."""
+    if log.handlers or (log.hasHandlers() and log.isEnabledFor(logging.INFO)):
+        yield
+        return
+    level, propagates = log.level, log.propagate
+    handler = ConsoleHandler()
+    log.addHandler(handler)
+    log.setLevel(level or logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagates
+
+
+@contextmanager
+def library_call() -> Iterator[None]:
+    """What every public function runs in. Use it as a decorator."""
+    with restoring_environment(), logging_to_console():
+        yield
