@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dist_train.config.recipes import Author, TrainRequest
 from dist_train.config.training import LoaderSettings, RunSettings
+from dist_train.data.augment.operations import augmentations_for
 from dist_train.data.faces import FaceSet
 from dist_train.data.loader import Loader
 from dist_train.models import backbones
@@ -60,8 +61,11 @@ def _prepare_rank(request: TrainRequest, ranks: Ranks, backend: str, fixed: Fixe
     initial_weights = InitialWeights(settings, Path(settings.out), backbone_is_typed="backbone" in request.typed)
     settings = settings.model_copy(update={"backbone": initial_weights.backbone})
     backbones.architecture(settings.backbone)  # Refuses an unknown one.
-    if settings.feature_cache and (not settings.freeze_trunk or settings.augment != "none"):
-        raise InputError("--feature-cache holds features of unchanging images: add --freeze-trunk --augment none.")
+    if settings.feature_cache and (not settings.freeze_trunk or augmentations_for(settings)):
+        raise InputError(
+            "--feature-cache holds features of unchanging images: add --freeze-trunk --augment none, and ask for no "
+            "other augmentation."
+        )
     check_installed(settings.trackers)
 
     loader_values = settings.model_dump(include=set(LoaderSettings.model_fields)) | {"loader": backend}
