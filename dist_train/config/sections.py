@@ -71,6 +71,10 @@ class BatchSettings(Settings):
         64, description="the global batch, over all ranks; `auto` takes it from the number of training rows"
     )
     augment: AugmentationPreset = Field("vmer", description="the augmentation of training images")
+    rotate: float = Field(0.0, ge=0, le=45, description="also turn each image at random, by up to this many degrees")
+    scale_jitter: float = Field(
+        0.0, ge=0, le=0.5, description="also enlarge or shrink each image at random, by a factor of up to 1 + this"
+    )
     seed: int = Field(0, ge=0, lt=1 << 63, description="decides order, augmentation and dropout, but not the splits")
 
 

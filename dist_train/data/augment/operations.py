@@ -71,6 +71,29 @@ class Flip:
 
 
 @dataclass(frozen=True)
+class Rotate:
+    """Turn about the centre, by an angle that is uniform up to so many degrees either way."""
+
+    degrees: float
+
+    def apply(self, plan: PixelPlan, draws: Draws) -> None:
+        angles = np.radians(self.degrees * (2 * draws.uniform("rotate") - 1))
+        cos, sin = np.cos(angles), np.sin(angles)
+        plan.add_warp(np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Enlarge or shrink about the centre, by a factor of up to 1 + `jitter`. Its logarithm is uniform."""
+
+    jitter: float
+
+    def apply(self, plan: PixelPlan, draws: Draws) -> None:
+        factors = (1 + self.jitter) ** (2 * draws.uniform("scale") - 1)
+        plan.add_warp(factors[:, None, None] * np.eye(2))
+
+
+@dataclass(frozen=True)
 class RandomCrop:
     """Cut a square of this side from anywhere in the image."""
 
@@ -94,6 +117,10 @@ FREQUENT: tuple[Augmentation, ...] = (Subsample(0.5), Brightness(0.5), Noise(0.5
 def augmentations_for(settings: BatchSettings) -> tuple[Augmentation, ...]:
     """Those that the settings ask for, other than the random crop."""
     augmentations = list(PRESETS[settings.augment])
+    if settings.rotate:
+        augmentations.append(Rotate(settings.rotate))
+    if settings.scale_jitter:
+        augmentations.append(Scale(settings.scale_jitter))
     return tuple(augmentations)
 
 
