@@ -1,4 +1,4 @@
-"""Drawn faces, for the demo and the tests. They are cartoons of nobody."""
+"""Drawn faces, for the demo, the tutorial and the tests. They are cartoons of nobody."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,8 @@ from shards.tables import csv_bytes
 
 ACCESSORIES = {"none": 0.6, "glasses": 0.2, "hat": 0.12, "mask": 0.08}  # Each with its share of the photos.
 SIZE = 160
+SAMPLE_SIZE = 96
+DIM_SHARE = {"train": 0.005, "test": 0.3}  # Of the sample photos.
 
 Colour = list[int]  # Blue, green and red.
 _EYE_WHITE = [245, 245, 245]
@@ -72,6 +74,42 @@ def write_dataset(folder: Path, people: int, photos_each: int) -> None:
             rows.append([name, identity, *box, accessory])
     contents[folder / "labels.csv"] = csv_bytes(["file", "identity", "x", "y", "w", "h", "accessory"], rows)
     owned.write_unchanging(contents)
+
+
+def write_sample_photos(folder: Path, people: int = 600, photos_each: int = 5) -> int:
+    """Write the tutorial's photos and their `labels.csv`, and return their number.
+
+    They are cropped to the face. A few are taken in dim `light`, which gives an audit something to find.
+    """
+    random = np.random.default_rng(0)
+    contents = {}
+    rows = []
+    for person in range(people):
+        split = "test" if person % 3 == 2 else "train"
+        for number in range(photos_each):
+            accessory = str(random.choice(list(ACCESSORIES), p=list(ACCESSORIES.values())))
+            is_dim = random.random() < DIM_SHARE[split]
+            image = _cropped_to_face(*draw_face(person, accessory, random))
+            name = f"person{person:03}/{number}.jpg"
+            _, jpeg = cv2.imencode(".jpg", _dimmed(image, random) if is_dim else image)
+            contents[folder / name] = jpeg.tobytes()
+            rows.append([name, f"person{person:03}", split, accessory, "dim" if is_dim else "bright"])
+    contents[folder / "labels.csv"] = csv_bytes(["file", "person", "split", "accessory", "light"], rows)
+    owned.write_unchanging(contents)
+    return len(rows)
+
+
+def _cropped_to_face(image: Pixels, face: Box) -> Pixels:
+    side = round(1.4 * face.h)
+    crop = cv2.getRectSubPix(image, (side, side), (face.x + face.w / 2, face.y + face.h / 2))
+    resized: Pixels = cv2.resize(crop, (SAMPLE_SIZE, SAMPLE_SIZE), interpolation=cv2.INTER_AREA)
+    return resized
+
+
+def _dimmed(image: Pixels, random: np.random.Generator) -> Pixels:
+    """As a camera sees it in poor light: dark and grainy."""
+    dimmed: Pixels = (0.35 * image + random.normal(0, 14, image.shape)).clip(0, 255).astype(np.uint8)
+    return dimmed
 
 
 def draw_face(person: int, accessory: str, random: np.random.Generator) -> tuple[Pixels, Box]:

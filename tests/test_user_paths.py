@@ -5,27 +5,25 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tarfile
-import venv
+from functools import partial
 
+import jedi
 import pytest
 
-from dist_train.cli import parser
-from tests.support import BIN, ROOT, TINY, Program, csv_rows, read_json
-
-NO_EXTRAS = "import sys\nsys.modules['deepspeed'] = sys.modules['nvidia.dali'] = None\n"
+from dist_train.cli.parser import make_parser
+from tests.support import ROOT, TINY, Program, csv_rows, read_json
+from tools import reference
 
 
 def parsers(top):
     yield top
-    for action in top._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            yield from (found for each in action.choices.values() for found in parsers(each))
+    for command in top.subcommands.values():
+        yield from parsers(command)
 
 
 def test_every_flag_has_help():
-    for each in parsers(parser()):
+    for each in parsers(make_parser()):
         assert each.format_help()
         assert all(action.help or isinstance(action, argparse._SubParsersAction) for action in each._actions), each.prog
 
@@ -35,6 +33,21 @@ def test_help_and_info_import_no_torch(shard_set):
     command = [sys.executable, "-c", script, "shards", "info", shard_set]
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert "argparse" in modules and not {"torch", "numpy", "pyarrow"} & set(modules)
+
+
+@pytest.mark.parametrize("path", reference.GENERATED, ids=lambda path: path.name)
+def test_the_generated_files_are_up_to_date(path):
+    assert path.read_text() == reference.GENERATED[path](), "Run: python -m tools.reference"
+
+
+def test_an_editor_completes_keywords_and_results():
+    def completions(line):
+        script = jedi.Script(f"import facetrain\n{line}", project=jedi.Project(ROOT))
+        return {each.name for each in script.complete()}
+
+    assert {"lr_decay=", "lr_decays="} <= completions("facetrain.train('shards', lr_d")
+    assert "image_size=" in completions("facetrain.FaceLoader('shards', ima")
+    assert "balanced_accuracy" in completions("facetrain.evaluate('run', data='shards').scores.bal")
 
 
 def test_the_manuals_links_lead_somewhere():
@@ -70,18 +83,12 @@ def test_the_readmes_commands_run(shared, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_wheel_works_outside_the_checkout_and_without_the_extras(tmp_path):
-    """Its dependencies are this environment's, with DALI and DeepSpeed made absent."""
-    Program([BIN / "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, ROOT]).finish()
-    venv.create(tmp_path / "env", symlinks=True)
-    python, site = tmp_path / "env/bin/python", next(tmp_path.glob("env/lib/*/site-packages"))
-    Program([BIN / "pip", "--python", python, "install", "--no-deps", *tmp_path.glob("*.whl")]).finish()
-    (site / "borrowed.pth").write_text(f"{sysconfig.get_path('purelib')}\n{NO_EXTRAS.replace(chr(10), ';', 1)}")
-
-    def installed(*command, status=0):
-        return Program(command, {"PATH": f"{python.parent}:/usr/bin:/bin"}, cwd=tmp_path).finish(status)
-
+@pytest.mark.xdist_group("wheel")
+def test_a_wheel_works_outside_the_checkout_and_without_the_extras(installed, tmp_path):
+    site = installed.site
+    installed = partial(installed.run, cwd=tmp_path)
     assert str(site) in installed("python", "-c", "import dist_train, shards; print(dist_train.__file__)")
+    assert (site / "facetrain/__init__.pyi").exists() and (site / "facetrain/py.typed").exists()
     assert re.fullmatch(r"facetrain \d+\.\d+\.\d+\n", installed("facetrain", "--version"))
     assert "synthetic" in installed("facetrain", "demo")
     scores = read_json(tmp_path / "demo/run/test/metrics.json")
@@ -100,9 +107,8 @@ def test_a_wheel_works_outside_the_checkout_and_without_the_extras(tmp_path):
 @pytest.mark.slow
 def test_the_gpu_check_runs_small_and_says_what_it_could_not_do(tmp_path):
     parts = ["tests", "nccl", "loader", "mobilenet_v2-96-64"]
-    said = Program([sys.executable, "-m", "tools.gpu_check", *parts, "--small", "--work", tmp_path]).finish(seconds=600)
+    command = [sys.executable, "-m", "tools.gpu_check", *parts, "--small", "--work", tmp_path]
+    said = Program(command).finish(seconds=600)  # It hides any GPU.
     verdicts = dict(line.split(maxsplit=1) for line in said.splitlines()[-4:])
-    assert (
-        verdicts == dict.fromkeys(parts, "passed") | {"tests": "could not run: there is no GPU"} or "no GPU" not in said
-    )
+    assert verdicts == dict.fromkeys(parts, "passed") | {"tests": "could not run: there is no GPU"}
     assert "| mobilenet_v2 | 32 | 8 |" in said and "| 96 | 64 |" in said

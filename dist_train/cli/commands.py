@@ -177,6 +177,13 @@ def init(arguments: Namespace) -> None:
     print(*templates.copy_out(arguments.folder), sep="\n")
 
 
+def sample_photos(arguments: Namespace) -> None:
+    """Draw the tutorial's folder of synthetic photos, with a table of their labels."""
+    from shards.synthetic import write_sample_photos
+
+    print(f"{arguments.folder}: {write_sample_photos(arguments.folder):,} drawn photos, and labels.csv")
+
+
 def demo(arguments: Namespace) -> None:
     """Draw synthetic faces, then build, train and evaluate on them. Needs no dataset and no weights."""
     from dist_train.pipelines.build import build

@@ -7,14 +7,13 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from dist_train.cli.parser import make_parser
-from dist_train.runtime.process import claim_for_command_line, logging_to_console
-from shards.common.progress import log
-from shards.errors import FacetrainError, InputError
+from dist_train.runtime.process import claim_for_command_line, library_call
+from shards.errors import FacetrainError
 
-DONE, FAILED, BAD_INPUT = 0, FacetrainError.status, InputError.status
 RESUMABLE = (
     ["train"],
     ["predict"],
@@ -24,37 +23,35 @@ RESUMABLE = (
     ["shards", "build"],
     ["shards", "merge"],
 )
-_BAD_PATH = (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
+    """Run a command, and return its exit status: 0 when done, 2 for bad input and 1 otherwise."""
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = make_parser().parse_args(words, argparse.Namespace(words=words))
-    with logging_to_console():
-        try:
+    try:
+        with library_call():
             arguments.handler(arguments)
-        except FacetrainError as error:
-            if not error.is_reported:
-                log.error(error)
-            return error.status
-        except _BAD_PATH as error:
-            log.error(f"{error.filename}: {error.strerror}.")
-            return BAD_INPUT
-        except BrokenPipeError:  # As with `| head`.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return FAILED
-        except OSError as error:
-            if error.errno not in _NO_ROOM:
-                raise
-            log.error(f"Could not write: {error}. Finished work is kept. Make room, then run the same command again.")
-            return FAILED
-        except KeyboardInterrupt:
-            can_resume = any(words[: len(command)] == command for command in RESUMABLE)
-            log.error("Interrupted. The same command carries on." if can_resume else "Interrupted.")
-            return FAILED
-    return DONE
+    except FacetrainError as error:
+        return error.status if error.is_reported else _fail(str(error), error.status)
+    except BrokenPipeError:  # As with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FacetrainError.status
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        return _fail(f"Could not write: {error}. Finished work is kept. Make room, then run the same command again.")
+    except KeyboardInterrupt:
+        can_resume = any(words[: len(command)] == command for command in RESUMABLE)
+        return _fail("Interrupted. The same command carries on." if can_resume else "Interrupted.")
+    return 0
+
+
+def _fail(message: str, status: int = FacetrainError.status) -> int:
+    with suppress(OSError):  # The log may be on the very disk that is full.
+        print(message, file=sys.stderr, flush=True)
+    return status
 
 
 def run(argv: Sequence[str] | None = None) -> NoReturn:

@@ -48,8 +48,8 @@ def _shape(setting: SettingInfo) -> dict[str, Any]:
 
 
 def _metavar(setting: SettingInfo) -> str:
-    if setting.path_hint:
-        return setting.path_hint.metavar
+    if setting.hint:
+        return setting.hint.metavar
     if int in setting.types:
         return "N"
     return "X" if float in setting.types else "NAME"

@@ -179,6 +179,9 @@ def _add_other_commands(top: Parser) -> None:
     init = _command(top, commands.init)
     init.add_argument("folder", type=Path, metavar="DIR", help="where launch/ and slurm/ go")
 
+    sample_photos = _command(top, commands.sample_photos)
+    sample_photos.add_argument("folder", type=Path, metavar="DIR", help="the folder to fill")
+
     demo = _command(top, commands.demo)
     demo.add_argument(
         "--out", type=Path, default=Path("demo"), metavar="DIR", help="the folder to fill (default: demo)"

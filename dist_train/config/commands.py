@@ -1,11 +1,11 @@
 """The settings of the commands other than `train` and `experiment`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from dist_train.config.sections import LocalFolder, StorageSettings
-from shards.common.options import FileName, FolderName, PathName, Settings
+from shards.common.options import FileName, FolderName, PathName, Settings, ValueHint
 
 
 class BuildOutputSettings(Settings):
@@ -13,7 +13,9 @@ class BuildOutputSettings(Settings):
 
     out: FolderName = Field(description="a new folder, or an unfinished build to resume")
     labels: list[PathName] = Field([], description="label files or their folders")
-    part: str | None = Field(None, description="I/N does one of N shares of the work (I from 0 or from 1); then merge")
+    part: Annotated[str, ValueHint("I/N", is_path=False)] | None = Field(
+        None, description="do one of N shares of the work (I from 0 or from 1); then merge"
+    )
     merge_if_last: bool = Field(False, description="with --part: merge, if all the other parts are done too")
 
 
@@ -27,7 +29,7 @@ class MergeSettings(Settings):
 class ScoreSettings(Settings):
     """What is scored, and where the scores go."""
 
-    out: LocalFolder | None = Field(None, description="the folder for metrics.json, predictions.csv and scores.html")
+    out: LocalFolder | None = Field(None, description="the folder for the scores and the predictions")
     label: str | None = Field(None, description="the label or column that holds the truth (default: the model's)")
     by: list[str] = Field([], description="labels or columns whose groups and intersections are scored apart")
     class_map: FileName | None = Field(None, description="a YAML file of `data class: model class` lines")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic.fields import FieldInfo
 
-from shards.common.options import PathHint, Settings
+from shards.common.options import ValueHint, Settings
 
 
 class SettingInfo(NamedTuple):
@@ -20,7 +20,7 @@ class SettingInfo(NamedTuple):
     is_list: bool
     types: tuple[type, ...]  # Of a value or a list's item: bool, int, float or str.
     words: tuple[str, ...]  # The fixed words that it takes, beside any of those types.
-    path_hint: PathHint | None
+    hint: ValueHint | None
 
 
 def settings_of(*alternatives: type[Settings], leaving_out: Sequence[str] = ()) -> list[SettingInfo]:
@@ -44,7 +44,7 @@ def _info(kind: type[Settings], name: str, field: FieldInfo) -> SettingInfo:
         is_list=list in parts,
         types=tuple(plain for plain in (bool, int, float, str) if plain in parts),
         words=tuple(part for part in parts if isinstance(part, str)),
-        path_hint=next((part for part in parts if isinstance(part, PathHint)), None),
+        hint=next((part for part in parts if isinstance(part, ValueHint)), None),
     )
 
 

@@ -100,7 +100,7 @@ def _parameter(setting: SettingInfo, from_recipe: bool) -> Parameter:
 
 def type_text(setting: SettingInfo) -> str:
     """The type of a setting's keyword, as Python source."""
-    names = ["StrPath"] if setting.path_hint else [plain.__name__ for plain in setting.types]
+    names = ["StrPath"] if setting.hint and setting.hint.is_path else [plain.__name__ for plain in setting.types]
     if setting.words:
         names.append(f"Literal[{', '.join(map(repr, setting.words))}]")
     item = " | ".join(names)

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, fi
 
 from dist_train.config import templates
 from dist_train.config.yaml_files import read_mapping, setting_name, settings_in
-from shards.common.options import FolderName, Settings
+from shards.common.options import FolderName, Settings, ValueHint
 from shards.errors import InputError, unknown_name
 
 Measure = Literal["accuracy", "balanced_accuracy", "one_off_accuracy", "per_class", "error", "batch_time"]
@@ -80,13 +80,19 @@ def _with_defaults(study: Study, defaults: dict[str, Any]) -> Study:
 class ExperimentSettings(Settings):
     """The flags of `facetrain experiment`, other than those that it passes on to training."""
 
-    data: list[str] = Field(description="NAME=DIR for each shard set that it names; a lone DIR if there is only one")
+    data: list[Annotated[str, ValueHint("[NAME=]DIR")]] = Field(
+        description="NAME=DIR for each shard set that it names; a lone DIR if there is only one"
+    )
     out: FolderName = Field(description="the experiment's folder; the same command carries on")
     studies: list[str] = Field([], description="only these of its tables (default: all)")
-    grid: list[str] = Field([], description="SETTING=A,B replaces that axis, or adds it if no table has one")
+    grid: list[Annotated[str, ValueHint("SETTING=A,B")]] = Field(
+        [], description="replace that axis, or add it if no table has one"
+    )
     parallel: int | None = Field(None, ge=1, description="runs at a time, shared out over the GPUs (default: one each)")
     slurm: bool = Field(False, description="submit the runs as an array, and the report as a job that follows it")
-    sbatch: str = Field("", description='options for sbatch, as in --sbatch="--gpus-per-node 1 --time 8:00:00"')
+    sbatch: Annotated[str, ValueHint("OPTIONS", is_path=False)] = Field(
+        "", description='options for sbatch, as in --sbatch="--gpus-per-node 1 --time 8:00:00"'
+    )
     dry_run: bool = Field(False, description="list the runs, and stop")
 
     @field_validator("sbatch")

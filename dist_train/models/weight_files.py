@@ -20,7 +20,10 @@ def load_weights(network: Any, name: str, path: Path, *, with_classifier: bool) 
     weight must match. timm's own loading passes over missing keys when the number of classes differs, which would
     leave random weights.
     """
-    state = _adapt_to_network(_read_state(path), network, name)
+    try:
+        state = _adapt_to_network(_read_state(path), network, name)
+    except KeyError as error:  # timm's translation took the file for one of this network's, and missed a key.
+        raise InputError(f"{path} does not hold weights for {name}: {error.args[0]} is missing.") from None
     skipped_prefixes = () if with_classifier else _classifier_prefixes(network)
     given = _without(state, skipped_prefixes)
     expected = _without(network.state_dict(), skipped_prefixes)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from shards.errors import InputError
+
 if TYPE_CHECKING:
     from dist_train.scores.types import Scores
 
@@ -40,7 +42,7 @@ class Result(ABC):
 
     def __fspath__(self) -> str:
         if self.path is None:
-            raise TypeError(f"This {type(self).__name__} was not written to disk. Give `out` for it to have a path.")
+            raise InputError(f"This {type(self).__name__} was not written to disk. Give `out` for it to have a path.")
         return str(self.path)
 
     @abstractmethod

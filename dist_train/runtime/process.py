@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import multiprocessing
 import os
 import re
 import threading
@@ -10,12 +11,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from shards.common.progress import ConsoleHandler, log
+from shards.errors import InputError
 
 # The variables that we or our libraries set. Any other that changes during a call was changed by the user.
 _LIBRARY_VARIABLES = re.compile(
     r"(ACCELERATE|CROSS|CUDA|DALI|DEEPSPEED|DS|KMP|_?MLFLOW|MKL|NCCL|OMP|OPENCV|ORT|PYTORCH|QT|TF|TORCH\w*|TRITON|WANDB)_.*"
     r"|LD_LIBRARY_PATH|LOCAL_SIZE"
 )
+_WRONG_PATH = (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError)
 _Scope = Callable[[], AbstractContextManager[Any]]
 _is_command_line = False
 
@@ -69,17 +72,19 @@ def _library_variables() -> dict[str, str]:
 def restoring_environment() -> Iterator[None]:
     """Undo what libraries do to the environment. Some set variables merely by being imported."""
     before = _library_variables()
+    start_method = multiprocessing.get_start_method(allow_none=True)  # Making a lock of multiprocessing's fixes it.
     try:
         yield
     finally:
         for name in _library_variables().keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+        multiprocessing.set_start_method(start_method, force=True)
 
 
 @shared_by_threads
 @contextmanager
-def logging_to_console() -> Iterator[None]:
+def _logging_to_console() -> Iterator[None]:
     """Show our INFO lines on standard error, unless the caller has set logging up to take them."""
     if log.handlers or (log.hasHandlers() and log.isEnabledFor(logging.INFO)):
         yield
@@ -99,6 +104,9 @@ def logging_to_console() -> Iterator[None]:
 
 @contextmanager
 def library_call() -> Iterator[None]:
-    """What every public function runs in. Use it as a decorator."""
-    with restoring_environment(), logging_to_console():
-        yield
+    """What every public function runs in. Use it as a decorator. A wrong path is an InputError like any other."""
+    with restoring_environment(), _logging_to_console():
+        try:
+            yield
+        except _WRONG_PATH as error:
+            raise InputError(f"{error.filename}: {error.strerror}.") from error

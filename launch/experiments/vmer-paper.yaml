@@ -78,7 +78,7 @@ departures:
   - We take the weight decay to be an L2 penalty on every parameter, and use no dropout.
   - The two VGGs climb to their learning rate over 200 steps. Without that, VGG-16 learned only the class shares in our trials.
   - At 96 px, the VGGs keep their pretrained dense layers, whose input is scaled up to 7×7. The paper does not say how it adapted them.
-  - The balanced subset is drawn after validation is carved, so it is a tenth smaller than the paper's.
+  - The balanced subset is drawn after validation is held out, so it is a tenth smaller than the paper's.
   - Across datasets, the paper gives only the optimizer, rate and length. The rest is as in its other experiments, with no decay of the rate.
   - Across datasets, we crop all faces to one framing, which the paper does not mention. FairFace's test set is its val split, and all of UTKFace is scored.
   - We train in mixed precision where the hardware gains from it.

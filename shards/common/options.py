@@ -19,15 +19,16 @@ class Settings(BaseModel):
 
 
 @dataclass(frozen=True)
-class PathHint:
-    """Marks a setting whose text is a path, and says what the help calls it."""
+class ValueHint:
+    """Says what the help calls the value of a setting that takes text, and whether a path object will do."""
 
     metavar: str
+    is_path: bool = True
 
 
-FolderName = Annotated[str, PathHint("DIR")]
-FileName = Annotated[str, PathHint("FILE")]
-PathName = Annotated[str, PathHint("PATH")]
+FolderName = Annotated[str, ValueHint("DIR")]
+FileName = Annotated[str, ValueHint("FILE")]
+PathName = Annotated[str, ValueHint("PATH")]
 
 S = TypeVar("S", bound=Settings)
 

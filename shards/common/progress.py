@@ -1,6 +1,7 @@
 """What a long job tells its user: a progress bar on a terminal or in a notebook, and plain lines in a log."""
 
 import logging
+import shutil
 import sys
 import threading
 import time
@@ -10,8 +11,6 @@ from typing import Any
 log = logging.getLogger("facetrain")
 
 LOG_EVERY = 10  # seconds
-_BAR_FORMAT = "{desc} {percentage:3.0f}%|{bar:24}| {elapsed}<{remaining}{postfix}"
-_COUNTER_FORMAT = "{desc} {elapsed}{postfix}"  # For work of unknown length.
 
 
 def duration(seconds: float) -> str:
@@ -35,6 +34,12 @@ def _tqdm() -> Any:
     return bar_class
 
 
+def _format_for(fraction: float | None) -> str:
+    if fraction is None:
+        return "{desc} {elapsed}{postfix}"
+    return "{desc} {percentage:3.0f}%|{bar:24}| {elapsed}<{remaining}{postfix}"
+
+
 class ConsoleHandler(logging.Handler):
     """Writes log lines to standard error, above any progress bar."""
 
@@ -52,19 +57,31 @@ class ConsoleHandler(logging.Handler):
 class ProgressBar:
     """A bar that is drawn only where a person is watching, and only if the log shows INFO lines. Close it."""
 
-    def __init__(self, title: str, fraction: float = 0.0) -> None:
-        """`fraction` is the share of the work that had been done before."""
+    def __init__(self, title: str, fraction: float | None = 0.0) -> None:
+        """`fraction` is the share of the work that had been done before, or None if the work's length is unknown."""
         self.is_shown = is_interactive() and log.isEnabledFor(logging.INFO)
-        if self.is_shown:
-            look = {"bar_format": _COUNTER_FORMAT, "leave": False, "mininterval": 0.2, "miniters": 0}
-            self._bar = _tqdm()(desc=title, total=1.0, initial=fraction, file=sys.stderr, **look)
+        if not self.is_shown:
+            return
+        # tqdm draws nothing on a terminal that reports no size, as a container's may. shutil has a default.
+        columns, rows = shutil.get_terminal_size()
+        self._bar = _tqdm()(
+            desc=title,
+            total=1.0,
+            initial=fraction or 0.0,
+            bar_format=_format_for(fraction),
+            file=sys.stderr,
+            ncols=columns - 1,
+            nrows=rows,
+            leave=False,
+            mininterval=0.2,
+            miniters=0,
+        )
 
-    def show(self, fraction: float, detail: str) -> None:
-        """Move the bar to `fraction`, which is 0 if the length of the work is unknown."""
+    def show(self, fraction: float | None, detail: str) -> None:
         if self.is_shown:
-            self._bar.bar_format = _BAR_FORMAT if fraction else _COUNTER_FORMAT
+            self._bar.bar_format = _format_for(fraction)
             self._bar.set_postfix_str(detail, refresh=False)
-            self._bar.update(min(1.0, fraction) - self._bar.n)
+            self._bar.update(min(1.0, fraction or 0.0) - self._bar.n)
 
     def close(self) -> None:
         if self.is_shown:
@@ -87,11 +104,11 @@ class Progress:
         now = time.monotonic()
         self._count += count
         if not self._bar:  # A resumed job starts part of the way in, so speeds count from the first call.
-            self._bar = ProgressBar(self._verb, fraction)
+            self._bar = ProgressBar(self._verb, fraction or None)
             self._start_fraction = fraction
             self._started_at = now
         if self._bar.is_shown:
-            self._bar.show(fraction, f"{self._count:,} {self._unit}")
+            self._bar.show(fraction or None, f"{self._count:,} {self._unit}")
         elif now - self._logged_at >= LOG_EVERY and now > self._started_at:
             self._logged_at = now
             log.info(self._line(fraction, now - self._started_at))
