@@ -20,10 +20,10 @@ def _processes_asked_for() -> int:
     from accelerate.commands.launch import launch_command_parser
 
     words = psutil.Process(os.getppid()).cmdline()
-    starts = [place + 1 for place, word in enumerate(words) if word.endswith("launch")]
-    if not starts:
+    launch_position = next((position for position, word in enumerate(words) if word.endswith("launch")), None)
+    if launch_position is None:
         return 1
-    given = launch_command_parser().parse_args(words[starts[0] :])
+    given = launch_command_parser().parse_args(words[launch_position + 1 :])
     if (given.num_machines or 1) > 1:
         raise InputError(
             "`accelerate launch --cpu` cannot join machines. Use --config_file launch/cpu.yaml, or sbatch."

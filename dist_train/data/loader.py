@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dist_train.config.fields import settings_of
 from dist_train.config.keywords import StrPath, takes_settings
+from dist_train.config.sections import StorageSettings
 from dist_train.config.sizing import batch_size_for
 from dist_train.config.training import LoaderSettings
 from dist_train.data.augment.draws import Draws
@@ -57,11 +58,7 @@ class Loader:
         if not len(self.rows):
             raise InputError(f"No face in {split} has the label {self.label.name!r}.")
         self.batch_size = batch_size_for(len(self.rows)) if settings.batch_size == "auto" else settings.batch_size
-        if not 0 <= rank < world_size <= self.batch_size:
-            raise InputError(
-                f"Rank {rank} of {world_size} cannot share a global batch of {self.batch_size}: "
-                "ranks count from 0, and each needs at least one sample."
-            )
+        self._check_rank()
 
         sampling = settings.sampling or ("auto" if is_training else "once")
         self.sampler = None  # Under `once`, the rows come in order.
@@ -74,24 +71,33 @@ class Loader:
 
         self.image_size = settings.image_size
         self.uncropped_size = round(settings.image_size / settings.crop_fraction)
-        self.zoom = 1.0
-        if settings.face_ratio:
-            self.zoom = zoom_for(settings.face_ratio, faces.manifest.framing.face_ratio, faces.data)
-        self.prefetcher = Prefetcher(
-            faces.index,
-            faces.store,
+        self.zoom = _zoom(faces, settings.face_ratio)
+        self.prefetcher = self._make_prefetcher(settings, device)
+        self._batch_starts = batch_starts(self.rows, self.prefetcher.batch_size, rank, world_size)
+
+    def _check_rank(self) -> None:
+        if not 0 <= self._rank < self._world_size <= self.batch_size:
+            raise InputError(
+                f"Rank {self._rank} of {self._world_size} cannot share a global batch of {self.batch_size}: "
+                "ranks count from 0, and each needs at least one sample."
+            )
+
+    def _make_prefetcher(self, storage: StorageSettings, device: torch.device) -> Prefetcher:
+        largest_share = -(-self.batch_size // self._world_size)
+        return Prefetcher(
+            self.faces.index,
+            self.faces.store,
             self.rows,
             image_size=self.uncropped_size,
-            batch_size=-(-self.batch_size // world_size),
+            batch_size=largest_share,
             zoom=self.zoom,
             label=self.label,
-            loader=settings.loader,
+            loader=storage.loader,
             device=device,
-            workers=settings.workers,
+            workers=storage.workers,
             augmentations=self.augmentations,
             shards_in_use=self.sampler.shards_in_use if self.sampler else 0,
         )
-        self._batch_starts = batch_starts(self.rows, self.prefetcher.batch_size, rank, world_size)
 
     @property
     def backend(self) -> str:
@@ -140,6 +146,11 @@ class Loader:
         plain = request_at(self.faces.index, self.rows, start, self.prefetcher.batch_size)
         draws = Draws.at(seed_for(self._seed, start), epoch, np.arange(len(plain.rows)))
         return plain._replace(augmentations=self.augmentations, draws=draws)
+
+
+def _zoom(faces: FaceSet, face_ratio: float | None) -> float:
+    """How much of each crop's side to keep."""
+    return zoom_for(face_ratio, faces.manifest.framing.face_ratio, faces.data) if face_ratio else 1.0
 
 
 class FaceLoader(Loader):
