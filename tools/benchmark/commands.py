@@ -30,13 +30,13 @@ def _forward_rate(run: Path) -> float:
     import torch
 
     from dist_train.models.store import StoredModel
-    from dist_train.runtime.hardware import default_device, tune
+    from dist_train.runtime.hardware import default_device, tuned_for
 
-    tune(device := default_device())
+    device = default_device()
     stored = StoredModel.open(run)
-    model, size = stored.classifier().on(device), stored.about.preprocessing.image_size
+    model, size = stored.classifier().on(device), stored.metadata.preprocessing.image_size
     images = torch.randint(256, (64, size, size, 3), dtype=torch.uint8, device=device).permute(0, 3, 1, 2)
-    with torch.no_grad():
+    with tuned_for(device), torch.no_grad():
         return steady_rate((len(model(images).cpu()) for _ in iter(int, 1)), 3, skip=3)
 
 

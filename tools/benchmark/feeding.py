@@ -20,10 +20,10 @@ RECIPE = {"sampling": "prior", "crop_fraction": 0.875, "augment": "vmer", "devic
 
 
 def _sizes(folder: Path, loader: str, image_size: int, batch_size: int, workers: int | None = None) -> Iterator[int]:
-    from dist_train import FaceLoader
+    from facetrain import FaceLoader
 
     made = FaceLoader(folder, image_size=image_size, batch_size=batch_size, loader=loader, workers=workers, **RECIPE)
-    made.feed.processes.start()
+    made.prefetcher.processes.start()
     for batch in made.steps(0, 10**9):
         yield len(batch.rows)
 

@@ -65,7 +65,7 @@ def _measure(folder: Path, start: int, ranks: int) -> tuple[float, float, float,
     import torch  # noqa: F401
 
     peak = base = _private()
-    from dist_train import FaceLoader
+    from facetrain import FaceLoader
 
     def watch() -> None:
         nonlocal peak

@@ -54,7 +54,7 @@ def _rates(
     def batches() -> Iterable[Any]:
         if name in load.LOADERS:
             return load.LOADERS[name](folder, size, batch_size, cores(), device)
-        from dist_train import FaceLoader
+        from facetrain import FaceLoader
 
         return FaceLoader(folder, image_size=size, batch_size=batch_size, loader=name, device=device).steps(0, 10**9)
 

@@ -2,7 +2,7 @@
 
 import shutil
 
-from dist_train.training.run import RunFolder
+from dist_train.runs.folder import RunFolder
 from tools.benchmark.common import Bench, Rows, facetrain
 
 DINOV2 = "timm/vit_small_patch14_dinov2.lvd142m"
@@ -16,11 +16,11 @@ def rates(bench: Bench) -> Rows:
         row: list[object] = [backbone.removeprefix("timm/").partition(".")[0], size, f"`{recipe}`"]
         for fit in ("--no-fit-backbone", "--fit-backbone"):
             run = RunFolder(bench.work / "run")
-            shutil.rmtree(run.folder, ignore_errors=True)
+            shutil.rmtree(run.path, ignore_errors=True)
             flags = ["--recipe", recipe, "--backbone", backbone, "--image-size", size, fit, "--patience", 0]
             steps = IMAGES // (32 if recipe == "fast" else 64)
-            facetrain("train", "--data", bench.fairface(), "--out", run.folder, *flags, "--max-steps", steps)
-            settings = run.config()["settings"]
+            facetrain("train", "--data", bench.fairface(), "--out", run.path, *flags, "--max-steps", steps)
+            settings = run.config().settings
             best = max(line.get(f"val_{settings['select_by']}", 0) for line in run.metrics())
             row += [f"{settings['lr']:g}", f"{best:.1%}"]
         yield row

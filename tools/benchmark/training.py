@@ -5,6 +5,7 @@ import shutil
 import statistics
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
@@ -29,37 +30,33 @@ def _peer(seconds: float, *how: Any) -> float:
     return _timed(steps(*how), seconds)
 
 
-def engine_for(flags: dict[str, Any], steps: int | None = None) -> tuple[Any, Any, Any]:
-    """The job, its source of batches, and the engine that a run of so many steps would get."""
-    from dist_train import config
-    from dist_train.runtime.ranks import Ranks
-    from dist_train.training.engines.factory import make_engine
-    from dist_train.training.engines.plan import plain_plan
-    from dist_train.training.setup import make_task, prepare
-    from dist_train.training.sources import BatchSource
+@contextmanager
+def engine_for(flags: dict[str, Any], steps: int | None = None) -> Iterator[tuple[Any, Any, Any]]:
+    """The setup, the source of batches and the engine that a run of so many steps would get."""
+    from dist_train.config.recipes import TrainRequest
+    from dist_train.runtime.joining import join_ranks
+    from dist_train.training.checkpoints import Checkpoints
+    from dist_train.training.fit import build_engine
+    from dist_train.training.setup import prepare
 
-    ranks = Ranks()
-    job = prepare(config.resolve(flags), flags, ranks, "auto")
-    task, source = make_task(job, load_weights=True), BatchSource(job.loader, ranks)
-    plan = plain_plan(task, job.settings, job.loader_name, ranks)
-    return (
-        job,
-        source,
-        make_engine(task, job.settings, plan, ranks, source, None, range(steps or job.schedule.total_steps)),
-    )
+    with join_ranks() as ranks:
+        setup = prepare(TrainRequest.of(flags), ranks)
+        checkpoints = Checkpoints(Path(setup.settings.out))
+        engine, source = build_engine(setup, checkpoints, range(steps or setup.schedule.total_steps), ranks)
+        yield setup, source, engine
 
 
 def ceiling(seconds: float, flags: dict[str, Any]) -> tuple[float, list[str]]:
     """The rate of our step on one batch that is already on the device, and the speed-ups that a long run would use."""
-    job, _, engine = engine_for(flags, 10**7)
-    (batch,) = job.loader.steps(0, 1)
+    with engine_for(flags, 10**7) as (setup, _, engine):
+        (batch,) = setup.loader.steps(0, 1)
 
-    def steps() -> Iterator[int]:
-        for step in count():
-            engine.step(batch, step, job.settings.lr)
-            yield len(batch.rows)
+        def steps() -> Iterator[int]:
+            for step in count():
+                engine.step(batch, step, setup.settings.lr)
+                yield len(batch.rows)
 
-    return _timed(steps(), seconds), [name for name in ("cuda_graph", "compile") if getattr(engine.plan, name)]
+        return _timed(steps(), seconds), [name for name in ("cuda_graph", "compile") if getattr(engine.plan, name)]
 
 
 def logged_rate(flags: dict[str, Any], steps: int, used: list[str], ranks: int = 0) -> tuple[float, float]:

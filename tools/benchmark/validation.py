@@ -15,17 +15,18 @@ def _measure(folder: Path, recipe: str, seconds: float) -> tuple[int, int, int, 
 
     from dist_train.training.validation import sample_of
 
-    job, source, engine = engine_for({"data": str(folder), "out": "", "recipe": recipe, "weights": "none"})
-    settings = job.settings
-    wait = torch.cuda.synchronize if engine.ranks.device.type == "cuda" else int
-    steps = (engine.step(batch, 0, 1e-5) is None or len(batch.rows) for batch in source.steps(0, 10**6))
-    training = steady_rate(steps, seconds, skip=1, wait=wait)
-    holdout = job.loader.splits.holdout
-    rows = sample_of(job.loader.index, holdout, settings.val_images)
-    with torch.no_grad(), engine.evaluating() as model:
-        scored = (len(model.probabilities(batch.images)) for batch in source.once(rows))
-        validating = steady_rate(scored, seconds, skip=1, wait=wait)
-    return job.schedule.validation_steps * settings.batch_size, len(holdout), len(rows), training, validating
+    flags = {"data": str(folder), "out": "", "recipe": recipe, "weights": "none"}
+    with engine_for(flags) as (setup, source, engine):
+        settings = setup.settings
+        wait = torch.cuda.synchronize if engine.ranks.device.type == "cuda" else int
+        steps = (engine.step(batch, 0, 1e-5) is None or len(batch.rows) for batch in source.steps(0, 10**6))
+        training = steady_rate(steps, seconds, skip=1, wait=wait)
+        holdout = setup.loader.splits.holdout
+        rows = sample_of(setup.loader.label, holdout, settings.val_images)
+        with torch.no_grad(), engine.evaluating() as task:
+            scored = (len(task.probabilities(batch.images)) for batch in source.once(rows))
+            validating = steady_rate(scored, seconds, skip=1, wait=wait)
+    return setup.schedule.validation_steps * settings.batch_size, len(holdout), len(rows), training, validating
 
 
 def validation(bench: Bench) -> Rows:
