@@ -5,8 +5,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from dist_train import config
-from dist_train.data import sizing
+from dist_train.config import sizing, templates
 from shards.synthetic import write_dataset
 from tests.support import SHARED, TINY, build, cli
 
@@ -44,10 +43,10 @@ def later_release(monkeypatch, tmp_path_factory):
 
     def upgrade():
         root = tmp_path_factory.mktemp("release")
-        recipe = shutil.copytree(config.TEMPLATES / "launch", root / "launch") / "recipes/fast.yaml"
+        recipe = shutil.copytree(templates.ROOT / "launch", root / "launch") / "recipes/fast.yaml"
         text = recipe.read_text().replace("weight_decay: 0.2", "weight_decay: 0.01").replace("epochs: 5", "epochs: 7")
         recipe.write_text(text)
-        monkeypatch.setattr(config, "TEMPLATES", root)
+        monkeypatch.setattr(templates, "ROOT", root)
         monkeypatch.chdir(root)  # Here, ./launch would pass for an edited copy.
         monkeypatch.setattr(sizing, "SMALLEST_BATCH", 16)
         monkeypatch.setattr(sizing, "RATE_AT_SMALLEST", 0.1)

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from dist_train import config
+from dist_train.config import templates
+from dist_train.config.recipes import resolve
 from shards.errors import InputError
 from tests.support import cli
 
@@ -13,18 +14,18 @@ PLACES = {"data": "d", "out": "o"}
 def test_the_vmer_recipe_keeps_the_published_values():
     published = {"optimizer": "adam", "lr": 5e-4, "lr_decay": 0.5, "lr_decay_epochs": 6, "weight_decay": 5e-5}
     published |= {"batch_size": 64, "sampling": "prior", "augment": "vmer", "epochs": 20, "patience": 3}
-    assert config.resolve({**PLACES, "recipe": "vmer"}).model_dump(include=set(published)) == published
-    assert config.resolve(PLACES).model_dump(include=set(published)) == published | {"sampling": "auto"}
+    assert resolve({**PLACES, "recipe": "vmer"}).model_dump(include=set(published)) == published
+    assert resolve(PLACES).model_dump(include=set(published)) == published | {"sampling": "auto"}
 
 
-@pytest.mark.parametrize("name", config.recipes())
+@pytest.mark.parametrize("name", templates.built_in("recipes"))
 def test_a_flag_overrides_every_recipe(name):
-    assert config.resolve({"lr": "0.123", **PLACES, "recipe": name}).lr == 0.123
+    assert resolve({"lr": "0.123", **PLACES, "recipe": name}).lr == 0.123
 
 
 def test_a_users_recipe_builds_on_another(tmp_path):
     (tmp_path / "mine.yaml").write_bytes(b"\xef\xbb\xbfbase: vmer-96\r\nLR: 1e-3\r\nbatch-size: 32\r\n")
-    settings = config.resolve({**PLACES, "recipe": str(tmp_path / "mine.yaml")})
+    settings = resolve({**PLACES, "recipe": str(tmp_path / "mine.yaml")})
     assert (settings.image_size, settings.lr, settings.batch_size) == (96, 0.001, 32)
 
 
@@ -42,7 +43,7 @@ def test_a_users_recipe_builds_on_another(tmp_path):
 def test_a_bad_recipe_is_refused_with_its_cause(tmp_path, text, says):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(InputError, match=says):
-        config.resolve({**PLACES, "recipe": str(tmp_path / "mine.yaml")})
+        resolve({**PLACES, "recipe": str(tmp_path / "mine.yaml")})
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,6 @@ def test_a_mistake_gets_one_message_and_status_2(shard_set, tmp_path, flags, say
 
 
 def test_help_and_the_builder_need_no_torch():
-    code = "import sys, dist_train.cli as c; c.parser(); assert 'numpy' not in sys.modules;"
+    code = "import sys, dist_train.cli.parser as p; p.make_parser(); assert 'numpy' not in sys.modules;"
     code += "import shards.build.builder, shards.verify; assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

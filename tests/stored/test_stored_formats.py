@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dist_train import FaceLoader, load_model
+from facetrain import FaceLoader, load_model
 from tests.support import TINY, cli, contents, crop_of, csv_rows, index_of, losses
 
 FAST = ["--recipe", "fast", "--backbone", "timm/test_efficientnet", "--weights", "none", "--image-size", 32]

@@ -4,7 +4,7 @@ import fsspec
 import pytest
 import torch
 
-from dist_train import FaceLoader
+from facetrain import FaceLoader
 from shards.errors import InputError
 from shards.format import ShardSet
 from tests.servers import FileServer, HubServer

@@ -1,13 +1,15 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from dist_train import FaceLoader
-from dist_train.data.augment import AUGMENTATIONS, draw, plan
+from dist_train.data.augment.draws import Draws
+from dist_train.data.augment.operations import PRESETS, make_plan
 from dist_train.data.sampling.dealing import places_of_rank
 from dist_train.data.storage.jpegs import Jpegs
+from facetrain import FaceLoader
 from shards.errors import InputError
 from tests.support import crop_of, index_of
 
@@ -51,7 +53,7 @@ def test_a_batch_holds_the_rows_own_pixels_and_labels(shard_set):
         assert np.abs(image.permute(1, 2, 0).numpy() - expected).mean() < 1
 
 
-def test_a_lone_split_is_carved_by_identity_whatever_the_seed(shard_set):
+def test_a_lone_split_is_divided_by_identity_whatever_the_seed(shard_set):
     rows = index_of(shard_set)
     parts = [FaceLoader(shard_set, split, seed=seed).rows for seed, split in enumerate(["train", "holdout", "test"])]
     assert sorted(np.concatenate(parts)) == list(range(360))
@@ -72,34 +74,34 @@ def test_another_label_is_balanced_from_the_same_shards(faces):
 
 
 def test_the_papers_four_changes_are_drawn_independently():
-    drawn = plan(AUGMENTATIONS["vmer"], draw(0, 0, 40_000), np.full(40_000, 224, np.int32), 224, 1)
-    changes = np.array([drawn.noise >= 0, drawn.gain != 1, drawn.factor > 1, drawn.flip])
+    drawn = make_plan(np.full(40_000, 224, np.int32), 224, 1, PRESETS["vmer"], Draws.at(0, 0, np.arange(40_000)))
+    changes = np.array([drawn.noise_start >= 0, drawn.gain != 1, drawn.reduction > 1, drawn.flip])
     np.testing.assert_allclose(changes.mean(axis=1), [0.25, 0.25, 0.25, 0.5], atol=0.01)
     np.testing.assert_allclose(np.corrcoef(changes), np.eye(4), atol=0.02)
     np.testing.assert_allclose(np.unique(drawn.gain), [0.7, 1, 1.3])
-    np.testing.assert_allclose(np.bincount(drawn.factor)[[1, 2, 4]] / 40_000, [0.75, 0.125, 0.125], atol=0.01)
+    np.testing.assert_allclose(np.bincount(drawn.reduction)[[1, 2, 4]] / 40_000, [0.75, 0.125, 0.125], atol=0.01)
 
 
 @pytest.mark.parametrize("name", ["cpu", "dali"])
 def test_each_change_does_what_the_paper_says(shard_set, name):
-    feed = FaceLoader(shard_set, image_size=128, loader=name, device="cpu").feed
-    jpegs, sides = feed.reader.read(np.flatnonzero([row["crop_size"] == 128 for row in index_of(shard_set)])[:1])
-    plain = plan(AUGMENTATIONS["none"], draw(0, 0, 1), sides, 128, 1)
+    prefetcher = FaceLoader(shard_set, image_size=128, loader=name, device="cpu").prefetcher
+    jpegs, sides = prefetcher.reader.read(np.flatnonzero([row["crop_size"] == 128 for row in index_of(shard_set)])[:1])
+    plain = make_plan(sides, 128, 1, PRESETS["none"], Draws.at(0, 0, np.arange(1)))
 
     def image(**changes):
-        changed = plain._replace(**{key: np.array([to], getattr(plain, key).dtype) for key, to in changes.items()})
-        return feed.decoder.deliver(feed.decoder.decode(Jpegs.of(jpegs), changed))[0].double()
+        changed = replace(plain, **{key: np.array([to], getattr(plain, key).dtype) for key, to in changes.items()})
+        return prefetcher.decoder.deliver(prefetcher.decoder.decode(Jpegs.of(jpegs), changed))[0].double()
 
     base = image()
     assert torch.equal(image(flip=True), base.flip(1))
     for gain in (0.7, 1.3):
         assert (image(gain=gain) - (base * gain).clamp(max=255)).abs().max() <= 1
-    noise = (image(noise=1234) - base)[(base > 50) & (base < 205)]
+    noise = (image(noise_start=1234) - base)[(base > 50) & (base < 205)]
     assert abs(noise.mean()) < 0.3 and abs(noise.std() - 12) < 0.3
     for factor in (2, 4):
         small = torch.nn.functional.avg_pool2d(base.permute(2, 0, 1)[None], factor)
         expected = torch.nn.functional.interpolate(small, 128, mode="bilinear")[0].permute(1, 2, 0)
-        assert (image(factor=factor) - expected).abs().mean() < min(1.5, (base - expected).abs().mean())
+        assert (image(reduction=factor) - expected).abs().mean() < min(1.5, (base - expected).abs().mean())
 
 
 def test_a_damaged_sample_stops_the_loader_by_name(shard_set, tmp_path):

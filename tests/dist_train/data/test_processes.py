@@ -8,9 +8,9 @@ import psutil
 import pytest
 import torch
 
-from dist_train import FaceLoader
 from dist_train.data.decode import processes
 from dist_train.data.storage.jpegs import Jpegs, ShardFiles, Unreadable, pack
+from facetrain import FaceLoader
 from shards.errors import FacetrainError, InputError
 from tests.support import index_of
 
@@ -31,7 +31,7 @@ def test_processes_take_over_with_the_same_batches_and_end_with_the_loader(shard
     for _ in range(2):
         for batch, wanted in zip(loader.steps(0, 12), expected, strict=True):
             assert all(map(torch.equal, batch, wanted))
-        assert loader.feed.processes.running
+        assert loader.prefetcher.processes.running
     started = children() - before
     del loader
     gc.collect()
@@ -41,7 +41,7 @@ def test_processes_take_over_with_the_same_batches_and_end_with_the_loader(shard
 def test_a_damaged_sample_and_a_dead_process_are_each_named(shard_set, tmp_path):
     copy = shutil.copytree(shard_set, tmp_path / "copy")
     before, loader = children(), FaceLoader(copy, **HOW)
-    loader.feed.processes.start()
+    loader.prefetcher.processes.start()
     row = index_of(copy)[loader.request(0).rows[3]]
     with (copy / row["shard"]).open("r+b") as shard:
         shard.seek(row["offset"] + row["size"] // 2)
@@ -57,8 +57,8 @@ def test_a_damaged_sample_and_a_dead_process_are_each_named(shard_set, tmp_path)
 def test_threads_carry_on_where_no_process_can_start(shard_set, monkeypatch):
     monkeypatch.setattr("sys.executable", "/bin/false")
     loader = FaceLoader(shard_set, **HOW)
-    loader.feed.processes.start()
-    assert not loader.feed.processes.running and len(next(loader.steps(0, 1)).rows) == 16
+    loader.prefetcher.processes.start()
+    assert not loader.prefetcher.processes.running and len(next(loader.steps(0, 1)).rows) == 16
 
 
 def test_shared_memory_stays_whole_when_a_large_batch_fails_and_smaller_ones_follow():

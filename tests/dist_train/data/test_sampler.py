@@ -3,15 +3,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dist_train.config.sections import SplitSettings
+from dist_train.config.sizing import affordable_images, batch_size_for, rate_for
+from dist_train.data.faces import FaceSet
 from dist_train.data.index import FaceIndex
+from dist_train.data.labels import LabelColumn
 from dist_train.data.randomness import hashes
 from dist_train.data.sampling.dealing import places_of_rank
 from dist_train.data.sampling.quotas import Quotas
 from dist_train.data.sampling.sampler import Sampler
 from dist_train.data.sampling.stream import ShuffledRows
-from dist_train.data.sizing import batch_size_for, rate_for
 from dist_train.data.splitting.splits import Splits
-from dist_train.training.validation import affordable_images, sample_of
+from dist_train.training.validation import sample_of
 from tests.support import index_only
 
 VMER_IMAGES = [242_783, 187_893, 2_507_837, 202_205]
@@ -31,43 +34,45 @@ def vmer(tmp_path_factory):
         10_000 * code + random.choice(count, images, p=random.dirichlet(np.full(count, 12.0)))
         for code, (count, images) in enumerate(zip(VMER_PEOPLE, VMER_IMAGES, strict=True))
     ]
-    index = FaceIndex(index_only(tmp_path_factory.mktemp("vmer"), codes, np.concatenate(people), list("abcd")), None)
-    return index, Splits(index)
+    folder = tmp_path_factory.mktemp("vmer")
+    index_only(folder, codes, np.concatenate(people), list("abcd"))
+    faces = FaceSet.at(folder)
+    return faces.index, faces.label(), Splits(faces, faces.label(), SplitSettings())
 
 
 @pytest.mark.parametrize(("sampling", "quotas"), [("prior", [5, 4, 51, 4]), ("balanced", [16] * 4)])
 def test_quotas_on_vmers_real_counts(vmer, sampling, quotas):
-    index, splits = vmer
-    sampler = Sampler(index, splits.train, sampling, 64, 0, 16)
+    index, label, splits = vmer
+    sampler = Sampler(index, label, splits.train, sampling, 64, 0, 16)
     epoch = sampler.steps_per_epoch
     for step in [*range(50), epoch - 1, epoch, 19 * epoch + 7]:
-        assert index.counts(sampler.batch(step)).tolist() == quotas
-    counts = index.counts(splits.train)
+        assert label.counts(sampler.batch(step)).tolist() == quotas
+    counts = label.counts(splits.train)
     assert epoch == (counts.sum() if sampling == "prior" else 4 * counts.min()) // 64
 
 
 def test_vmers_validation_is_a_tenth_of_each_class_in_whole_identities(vmer):
-    index, splits = vmer
+    index, label, splits = vmer
     people = index.data.index(["leak_group"])["leak_group"].to_numpy()
     assert not set(np.unique(people[splits.train])) & set(np.unique(people[splits.holdout]))
     assert len(splits.train) + len(splits.holdout) == sum(VMER_IMAGES)
-    np.testing.assert_allclose(index.counts(splits.holdout) / VMER_IMAGES, 0.1, atol=0.002)
+    np.testing.assert_allclose(label.counts(splits.holdout) / VMER_IMAGES, 0.1, atol=0.002)
 
 
 def test_shuffled_batches_mix_the_classes_although_shards_do_not(vmer):
-    index, splits = vmer
-    sampler = Sampler(index, splits.train, "shuffle", 64, 0, 16)
+    index, label, splits = vmer
+    sampler = Sampler(index, label, splits.train, "shuffle", 64, 0, 16)
     for start in range(0, sampler.steps_per_epoch, 5000):
-        counts = np.array([index.counts(sampler.batch(step)) for step in range(start, start + 100)])
+        counts = np.array([label.counts(sampler.batch(step)) for step in range(start, start + 100)])
         np.testing.assert_allclose(counts.mean(axis=0) / 64, np.array(VMER_IMAGES) / sum(VMER_IMAGES), atol=0.02)
         assert counts[:, 2].std() > 2
 
 
 def test_a_stretch_of_steps_touches_few_shards(vmer):
-    index, splits = vmer
-    sampler = Sampler(index, splits.train, "prior", 64, 0, 16)
+    index, label, splits = vmer
+    sampler = Sampler(index, label, splits.train, "prior", 64, 0, 16)
     rows = np.concatenate([sampler.batch(step) for step in range(500)])
-    assert len(np.unique(index.shard_of(rows[index.codes[rows] == 2]))) <= 17
+    assert len(np.unique(index.locate(rows[label.codes[rows] == 2])[0])) <= 17
 
 
 def test_the_order_is_pinned_since_stored_runs_resume_by_it():
@@ -109,10 +114,10 @@ def test_a_stream_holds_each_row_once_a_cycle_however_it_is_read(shards, window,
 
 
 def test_class_streams_run_on_across_epochs_and_change_with_cycle_and_seed(tmp_path):
-    index = FaceIndex(index_only(tmp_path, [0] * 400 + [1] * 40, np.arange(440), ["big", "small"], 50), None)
+    index = FaceIndex(index_only(tmp_path, [0] * 400 + [1] * 40, np.arange(440), ["big", "small"], 50))
 
     def drawn(seed):
-        sampler = Sampler(index, np.arange(440), "balanced", 8, seed, 2)
+        sampler = Sampler(index, LabelColumn(index), np.arange(440), "balanced", 8, seed, 2)
         assert sampler.steps_per_epoch == 10
         return np.array([sampler.batch(step) for step in range(200)])[:, :4].reshape(2, 400)
 
@@ -131,12 +136,12 @@ def test_the_ranks_share_out_each_batch_and_their_shares_keep_their_size(ranks, 
 
 @pytest.mark.parametrize(("batch", "ranks"), [(64, 8), (32, 4), (64, 16)])
 def test_on_vmer_every_rank_sees_every_class_in_its_share_within_one_round(vmer, batch, ranks):
-    index, splits = vmer
-    sampler = Sampler(index, splits.train, "prior", batch, 0, 16)
+    index, label, splits = vmer
+    sampler = Sampler(index, label, splits.train, "prior", batch, 0, 16)
     steps = range(5 * ranks, 6 * ranks)
-    whole = sum(index.counts(sampler.batch(step)) for step in steps)
+    whole = sum(label.counts(sampler.batch(step)) for step in steps)
     for rank in range(ranks):
-        seen = sum(index.counts(sampler.batch(step)[places_of_rank(step, batch, rank, ranks)]) for step in steps)
+        seen = sum(label.counts(sampler.batch(step)[places_of_rank(step, batch, rank, ranks)]) for step in steps)
         assert seen.all() and np.abs(seen - whole / ranks).max() <= (2 if sampler.quotas.carries else 0)
 
 
@@ -149,17 +154,17 @@ def test_a_class_of_one_sample_that_comes_at_regular_steps_reaches_every_rank(ba
 
 
 def test_auto_suits_a_laptops_photos_and_gives_eight_gpus_128_each_on_vmer(vmer):
-    batches = [batch_size_for(rows) for rows in (1, 1_620, 5_400, 36_000, len(vmer[1].train), 10**9)]
+    batches = [batch_size_for(rows) for rows in (1, 1_620, 5_400, 36_000, len(vmer[2].train), 10**9)]
     assert batches == [32, 32, 32, 128, 1024, 4096]
     assert rate_for(8) == rate_for(32) == 0.003 < rate_for(128) < rate_for(1024) < 0.01
 
 
 @pytest.mark.parametrize("sampling", ["prior", "balanced"])
 def test_vmer_is_validated_on_a_thirtieth_of_an_epoch_from_nearly_all_its_held_out_people(vmer, sampling):
-    index, splits = vmer
-    epoch = 1024 * Sampler(index, splits.train, sampling, 1024, 0, 16).steps_per_epoch
-    rows = sample_of(index, splits.holdout, affordable_images(epoch))
+    index, label, splits = vmer
+    epoch = 1024 * Sampler(index, label, splits.train, sampling, 1024, 0, 16).steps_per_epoch
+    rows = sample_of(label, splits.holdout, affordable_images(epoch))
     assert len(np.unique(rows)) == epoch // 30 and np.isin(rows, splits.holdout).all()
-    assert index.counts(rows).min() >= min(index.counts(splits.holdout).min(), len(rows) // 4)
+    assert label.counts(rows).min() >= min(label.counts(splits.holdout).min(), len(rows) // 4)
     people = index.data.index(["leak_group"])["leak_group"].to_numpy()
     assert len(np.unique(people[rows])) > 0.98 * len(np.unique(people[splits.holdout]))

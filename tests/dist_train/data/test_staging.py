@@ -13,8 +13,8 @@ import torch
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import make_server
 
-from dist_train import FaceLoader
 from dist_train.data.storage import remote
+from facetrain import FaceLoader
 from shards.errors import FacetrainError, InputError
 from shards.format import ShardSet
 from tests.support import TINY, cli, contents, index_of, metric_lines
@@ -133,7 +133,7 @@ def test_batches_come_before_staging_ends_and_a_node_stages_each_shard_once(s3, 
     s3.hold.set()
     settle()
     assert held(tmp_path) == total(shard_set) and len(s3.whole_shards) == len(set(s3.whole_shards))
-    store = ranks[0].feed.reader.store
+    store = ranks[0].faces.store
     fetched = store.remote.fetched
     assert len(list(ranks[0].steps(2, 30))) == 28 and store.remote.fetched == fetched
 
@@ -145,7 +145,7 @@ def test_a_node_that_uses_little_of_a_shard_reads_ranges_rather_than_evicting(s3
         next(loader.steps(step, step + 1))
         time.sleep(0.005)
     settle()
-    store = loader.feed.reader.store
+    store = loader.faces.store
     assert len(s3.whole_shards) == len(list(tmp_path.glob("*/*.tar"))) > 0
     assert store.remote.fetched < store.used + cap + 100_000
 

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from dist_train import FaceLoader
-from dist_train.scores.metrics import score
+from dist_train.scores.assess import assess
+from dist_train.scores.outcomes import Outcomes
+from dist_train.scores.types import Account
+from facetrain import FaceLoader
 from tests.support import TINY, build, cli, csv_rows, read_json
 
 
@@ -42,13 +44,14 @@ def probabilities(folder):
 
 def test_scores_match_scikit_learn():
     truth, predicted = np.random.default_rng(0).choice(3, (2, 500), p=[0.7, 0.2, 0.1])
-    scores = score(truth, predicted, list("abcd"))
+    outcomes = Outcomes(list("abcd"), None, truth, predicted, np.arange(500), None, {})
+    scores = assess(outcomes, Account(label="letter", split="test", not_scored={}, notes=[])).as_dict()
     errors = 1 - reference.recall_score(truth, predicted, average=None)
     assert scores["accuracy"] == pytest.approx(reference.accuracy_score(truth, predicted))
     assert scores["balanced_accuracy"] == pytest.approx(reference.balanced_accuracy_score(truth, predicted))
     assert scores["confusion"] == reference.confusion_matrix(truth, predicted, labels=range(4)).tolist()
     assert (scores["error_mean"], scores["error_std"]) == pytest.approx((errors.mean(), errors.std()))
-    assert scores["per_class"]["d"] == {"n": 0, "accuracy": None}
+    assert scores["per_class"]["d"] == {"n": 0, "identities": 0, "accuracy": None, "accuracy_interval": None}
 
 
 def test_predictions_and_metrics_tell_the_same_story(evaluate, shard_set, run, tmp_path):
@@ -156,7 +159,7 @@ def test_a_test_split_is_never_trained_on_or_resampled_by_default(evaluate, rebu
     )
     assert evaluate(data, model=tmp_path / "run")["split"] == "extra"
     folds = rebuilt(change=lambda row: row | {"split": ["a", "b", "test"][int(row["identity"][-2:]) % 3]}, name="folds")
-    assert FaceLoader(folds, test_split="b").splits.train_splits == ["a"]
+    assert FaceLoader(folds, test_split="b").splits.names.train == ["a"]
     lone = rebuilt(change=lambda row: row | {"split": "test"}, name="lone")
     assert sorted(int(row) for batch in FaceLoader(lone, "test", image_size=32) for row in batch.rows) == list(
         range(360)

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from dist_train import FaceLoader, load_model
+from facetrain import FaceLoader, load_model
 from tests.support import TINY, blob, build, cli, csv_rows, index_of, picture, read_json, save
 
 FOLDER = ["--format", "folder", "--detector", "none", "--face-ratio", 0.6]
@@ -45,7 +45,7 @@ def test_a_datasets_own_val_chooses_the_model(trained):
 
     def sizes(**how):
         splits = FaceLoader(folder / "set", image_size=32, batch_size=8, **how).splits
-        return len(splits.train), len(splits.holdout), splits.test_split
+        return len(splits.train), len(splits.holdout), splits.names.test
 
     assert sizes() == (100, 15, "test")
     assert sizes(val_split="none") == sizes(val_fraction=0.1) == (90, 10, "test")
@@ -89,7 +89,7 @@ def test_a_published_model_holds_no_record_works_everywhere_and_says_what_is_unc
     assert load_model(model, "cpu").predict(blob(1))[0].status == "ok"
 
 
-def test_a_lone_split_is_carved_alike_for_every_label_and_by_whole_photos(tmp_path):
+def test_a_lone_split_is_divided_alike_for_every_label_and_by_whole_photos(tmp_path):
     random, rows = np.random.default_rng(0), ["file,first,second"]
     for seed in range(150):
         for side in (64, 52):

@@ -6,10 +6,11 @@ from scipy import stats
 from sklearn import calibration, metrics
 
 from dist_train.scores import ages
+from dist_train.scores.assess import assess
 from dist_train.scores.audit import audit, worst_cells
 from dist_train.scores.intervals import gap_interval, mean_interval
-from dist_train.scores.metrics import assess
 from dist_train.scores.outcomes import Column, Outcomes
+from dist_train.scores.types import Account
 from shards.errors import InputError
 
 TRIALS = 400  # A true 95% then shows as 92% or more.
@@ -22,7 +23,8 @@ def test_scores_match_scikit_learn():
     chances = (chances / chances.sum(axis=1, keepdims=True)).astype(np.float32)
     said, classes = chances.argmax(axis=1), ["25-32", "4-6", "60-100", "8-12"]
     places = ages.places(classes, ordinal=False)
-    found = assess(Outcomes(classes, places, truth, said, np.arange(900), chances, {"g": Column(["a", "b"], group)}))
+    outcomes = Outcomes(classes, places, truth, said, np.arange(900), chances, {"g": Column(["a", "b"], group)})
+    found = assess(outcomes, Account(label="age_group", split="test", not_scored={}, notes=[])).as_dict()
 
     assert places == [2, 0, 3, 1]
     assert found["accuracy"] == pytest.approx(metrics.accuracy_score(truth, said))
@@ -158,11 +160,11 @@ def test_groups_that_are_alike_rarely_show_a_gap_and_their_worst_cell_covers_the
         outcomes = Outcomes(
             list(map(str, range(classes))), None, truth, said, np.arange(len(truth)), None, {"g": column}
         )
-        found = audit(outcomes)
-        false_gaps += [
-            found["g"][key]["interval"][0] > 0 for key in ("worst_gap", "worst_standardised_gap", "worst_class_gap")
-        ]
-        low, high = worst_cells(outcomes, found)["worst_group"]["interval"]
+        found = audit(outcomes)["g"]
+        gaps = found.worst_gap, found.worst_standardised_gap, found.worst_class_gap
+        false_gaps += [gap.interval[0] > 0 for gap in gaps]
+        worst, _ = worst_cells(outcomes, {"g": found.groups})
+        low, high = worst.interval
         misses += not low <= 0.7 <= high
     assert max(*false_gaps, misses) < 0.08 * trials
 

@@ -4,7 +4,7 @@ import statistics
 import psutil
 import pytest
 
-from dist_train import config
+from dist_train.config.recipes import resolve
 from dist_train.experiments.definition import ExperimentSettings
 from dist_train.experiments.planning import make_plan
 from dist_train.reporting import tables
@@ -48,7 +48,7 @@ def test_the_vmer_paper_is_all_there_at_one_framing_with_no_run_twice(sets):
     }
     assert len(made.tasks) == 8 + 8 + 4 + 4
     for row in made.rows["cross-dataset"]:
-        settings = config.resolve(made.tasks[row.run].flags | {"out": ""})
+        settings = resolve(made.tasks[row.run].flags | {"out": ""})
         assert (settings.lr, settings.epochs) == (1e-4, 100) and len(made.tasks[row.run].others) == 2
         assert settings.face_ratio == (0.97 if row.labels["data"] == "vmer" else None)
     for key, study in made.studies.items():

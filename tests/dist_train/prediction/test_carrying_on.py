@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from dist_train.prediction import predictor
+from dist_train.tasks.task import Task
 from tests.support import cli, csv_rows
 
 
@@ -19,7 +19,7 @@ def predict(run, tmp_path):
 
 def interrupt(monkeypatch, predict, source):
     """After three batches. Returns the list of the batches' sizes, which goes on growing."""
-    batches, probabilities = [], predictor.Predictor._probabilities
+    batches, probabilities = [], Task.probabilities
 
     def counted(self, images):
         batches.append(len(images))
@@ -27,7 +27,7 @@ def interrupt(monkeypatch, predict, source):
             raise KeyboardInterrupt
         return probabilities(self, images)
 
-    monkeypatch.setattr(predictor.Predictor, "_probabilities", counted)
+    monkeypatch.setattr(Task, "probabilities", counted)
     assert "The same command carries on" in predict(source, status=1)
     return batches
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dist_train import load_model
+from dist_train.prediction.inputs import inputs
+from facetrain import load_model
 from tests.support import TINY, build, cli, picture
 
 FOLDER = ["--format", "folder", "--detector", "none"]
@@ -33,14 +34,14 @@ def test_crops_are_taken_whole_and_portraits_are_cut_down_to_look_like_them(shar
     cli("train", "--data", tmp_path / "set", "--out", tmp_path / "run", *TINY, "--max-steps", 1)
     model = load_model(tmp_path / "run", "cpu")
 
-    crops = list(model.with_crops(paths[:40]))
+    crops = list(model.stream(inputs(paths[:40])))
     assert all(face.status == "ok" for face, _ in crops) and sum(face.box is None for face, _ in crops) >= 38
     portraits = [Image.new("RGB", (700, 800), (90, 120, 150)) for _ in crops]
     for portrait, path in zip(portraits, paths, strict=False):
         portrait.paste(Image.open(path), (200, 150))
 
     def distance(predictor):
-        pairs = zip(predictor.with_crops(portraits), crops, strict=True)
+        pairs = zip(predictor.stream(inputs(portraits)), crops, strict=True)
         return np.median([(one.float() - other).abs().mean() for (_, one), (_, other) in pairs if one is not None])
 
     assert distance(model) < 0.5 * distance(load_model(tmp_path / "run", "cpu", "none"))

@@ -7,9 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
-from dist_train import load_model
 from dist_train.models import backbones
 from dist_train.models.store import StoredModel
+from dist_train.tasks.task import Task
+from facetrain import load_model
 from shards.errors import InputError
 from tests.support import ROOT, TINY, build, cli, csv_rows, index_of, picture
 
@@ -111,7 +112,7 @@ def test_onnx_matches_pytorch(tmp_path, backbone):
     size = json.loads(metadata["preprocessing"])["image_size"]
     images = torch.randint(256, (3, 3, size, size), dtype=torch.uint8)
     with torch.no_grad():
-        expected = StoredModel.open(tmp_path / "run").classifier().probabilities(images)
+        expected = Task.load(StoredModel.open(tmp_path / "run"), torch.device("cpu")).probabilities(images)
     np.testing.assert_allclose(session.run(None, {"images": images.numpy()})[0], expected, atol=1e-4)
     assert json.loads(metadata["classes"]) == ["b", "ä"]
     assert str(ROOT).encode() not in (tmp_path / "run/model.onnx").read_bytes()

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import yaml
 
-from dist_train import config
+from dist_train.config.recipes import resolve
 from dist_train.data.index import FaceIndex
+from dist_train.data.labels import LabelColumn
 from dist_train.data.sampling.sampler import Sampler
 from dist_train.models import backbones, tensors
 from dist_train.training.schedule import epochs_per_validation
@@ -17,8 +18,8 @@ from tests.support import TINY, build, cli, index_only, largest_gap, last_weight
 
 def sampler_for(folder, sizes, sampling):
     codes = np.repeat(np.arange(len(sizes)), sizes)
-    index = FaceIndex(index_only(folder, codes, np.arange(len(codes)), list("abcd")[: len(sizes)]), None)
-    return Sampler(index, np.arange(len(codes), dtype=np.int32), sampling, 64, 0, 16)
+    index = FaceIndex(index_only(folder, codes, np.arange(len(codes)), list("abcd")[: len(sizes)]))
+    return Sampler(index, LabelColumn(index), np.arange(len(codes), dtype=np.int32), sampling, 64, 0, 16)
 
 
 @pytest.mark.parametrize("sampling", ["auto", "balanced"])
@@ -122,16 +123,16 @@ def test_edits_to_the_recipes_that_init_copied_count(shard_set, tmp_path, monkey
     vmer = tmp_path / "work/launch/recipes/vmer.yaml"
     vmer.write_text(vmer.read_text().replace("lr: 0.0005", "lr: 0.25"))
     places = {"data": "d", "out": "o"}
-    assert config.resolve(places | {"recipe": str(vmer.with_name("vmer-96.yaml"))}).lr == 0.25
+    assert resolve(places | {"recipe": str(vmer.with_name("vmer-96.yaml"))}).lr == 0.25
     monkeypatch.chdir(tmp_path / "work")
-    assert config.resolve(places).lr == 0.25 and config.resolve(places | {"recipe": "fast"}).lr == "auto"
+    assert resolve(places).lr == 0.25 and resolve(places | {"recipe": "fast"}).lr == "auto"
     assert planned(shard_set, tmp_path / "run", "--image-size", 32, *VIT)[0]["lr"] == 0.25
 
 
 def test_a_recipe_of_ones_own_starts_from_the_default(tmp_path):
     (tmp_path / "mine.yaml").write_text("image_size: 224")
     own, default = (
-        config.resolve({"data": "d", "out": "o", **flags}) for flags in ({"recipe": str(tmp_path / "mine.yaml")}, {})
+        resolve({"data": "d", "out": "o", **flags}) for flags in ({"recipe": str(tmp_path / "mine.yaml")}, {})
     )
     assert own.model_dump(exclude={"recipe"}) == default.model_dump(exclude={"recipe"})
 
@@ -155,9 +156,9 @@ def test_a_deleted_line_counts_and_an_unedited_copy_or_a_namesake_does_not(tmp_p
     later_release()
     monkeypatch.chdir(tmp_path)
     fast, flags = tmp_path / "launch/recipes/fast.yaml", {"data": "d", "out": "o", "recipe": "fast"}
-    assert config.resolve(flags).epochs == 7
+    assert resolve(flags).epochs == 7
     (tmp_path / "fast.yaml").write_text("base: fast\nepochs: 1")
     (tmp_path / "mine.yaml").write_text("base: fast")
-    assert config.resolve(flags | {"recipe": "mine.yaml"}).epochs == 7
+    assert resolve(flags | {"recipe": "mine.yaml"}).epochs == 7
     fast.write_text(fast.read_text().replace("freeze_stride: 4", ""))
-    assert config.resolve(flags).freeze_stride == 0
+    assert resolve(flags).freeze_stride == 0

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from dist_train.config import resolve
+from dist_train.config.recipes import resolve
 from dist_train.models import backbones
 from dist_train.training.engines import factory, plan
 from dist_train.training.engines.plan import needs_sync_batchnorm

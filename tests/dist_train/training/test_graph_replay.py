@@ -6,8 +6,8 @@ import pytest
 import torch
 import yaml
 
-from dist_train import config
-from dist_train.tasks.task import Task
+from dist_train.config.training import RunSettings
+from dist_train.tasks.task import TrainingTask
 from dist_train.training.engines import speedups
 from dist_train.training.engines.graphs import GraphedStep
 from dist_train.training.engines.plan import StepPlan
@@ -67,7 +67,7 @@ def test_a_graph_is_chosen_and_trains_and_resumes_as_the_plain_step_does(train, 
 
 def stale_inputs(patch):
     backward = GraphedStep.backward
-    patch.setattr(GraphedStep, "backward", lambda step, *_: backward(step, step._images, step._labels))
+    patch.setattr(GraphedStep, "backward", lambda step, _: backward(step, step._inputs))
 
 
 def two_updates(patch):
@@ -75,8 +75,8 @@ def two_updates(patch):
 
 
 def reads_a_value(patch):
-    forward = Task.forward
-    patch.setattr(Task, "forward", lambda *given: (loss := forward(*given)) + 0 * loss.item())
+    forward = TrainingTask.forward
+    patch.setattr(TrainingTask, "forward", lambda *given: (loss := forward(*given)) + 0 * loss.item())
 
 
 def one_gradient_a_little_off(patch):
@@ -120,11 +120,11 @@ def test_a_graph_that_was_demanded_and_fails_is_an_error(train, monkeypatch):
 
 
 def test_a_failed_capture_that_harms_the_device_stops_the_run(train, monkeypatch):
-    forward = Task.forward
+    forward = TrainingTask.forward
 
     class Harmful(graph_replay.Uncapturable):
         def __enter__(self):
-            monkeypatch.setattr(Task, "forward", lambda *given: 2 * forward(*given))
+            monkeypatch.setattr(TrainingTask, "forward", lambda *given: 2 * forward(*given))
             super().__enter__()
 
     graph_replay.install(monkeypatch, Harmful)
@@ -156,7 +156,8 @@ def test_a_long_run_is_compiled_too_unless_that_fails(train, tmp_path, monkeypat
 def test_a_step_with_collectives_or_a_loss_scale_inside_is_never_tried(monkeypatch, caplog, how):
     graph_replay.install(monkeypatch)
     monkeypatch.setattr(speedups.log, "handlers", [caplog.handler])
-    settings, plan = config.resolve({"data": "", "out": ""}), StepPlan("cpu", "bf16")
+    settings = RunSettings(data="", out="", batch_size=64, lr=1e-3, val_images=0, val_split="none", layer_decay=1)
+    settings, plan = settings.for_steps(), StepPlan("cpu", "bf16")
     device = torch.device("cpu")
     assert speedups.worth_trying(settings, plan, device, 1000) == ["cuda_graph", "compile"]
     assert speedups.worth_trying(settings, plan, device, 4) == [] and not caplog.text

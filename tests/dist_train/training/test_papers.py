@@ -7,11 +7,15 @@ import pytest
 import torch
 from torch import nn
 
-from dist_train import FaceLoader, config
+from dist_train.config.recipes import resolve
+from dist_train.data.augment.operations import make_plan
 from dist_train.models import backbones
 from dist_train.models.store import StoredModel
+from dist_train.tasks.target import Classes
+from dist_train.tasks.task import Task
 from dist_train.training.checkpoints import TrainerState
 from dist_train.training.schedule import Schedule
+from facetrain import FaceLoader
 from tests.support import TINY, Program, cli, largest_gap, last_weights, launcher, losses, metric_lines
 
 AGE = {"label": "age_group", "sampling": "shuffle", "augment": "none", "freeze_trunk": True, "dropout": 0.6}
@@ -24,7 +28,7 @@ SMALL = ["--recipe", "adience", *TINY, "--backbone", "timm/test_resnet", "--labe
 
 
 def recipe(name, **flags):
-    return config.resolve({"recipe": name, "data": "", "out": "", **flags})
+    return resolve({"recipe": name, "data": "", "out": "", **flags})
 
 
 @pytest.mark.parametrize(
@@ -70,7 +74,8 @@ def test_prediction_averages_the_softmax_of_the_centre_bottom_left_and_top_right
     model.crop, images = 224, torch.randint(256, (2, 3, 256, 256), dtype=torch.uint8)
     crops = [images[..., 16:240, 16:240], images[..., 32:, :224], images[..., :224, 32:]]
     assert all(map(torch.equal, model.views(images), crops)) and len(model.views(images)) == 3
-    torch.testing.assert_close(model.probabilities(images), sum(model(crop).softmax(1) for crop in crops) / 3)
+    task = Task(model, Classes("age_group", list("abcde")))
+    torch.testing.assert_close(task.probabilities(images), sum(model(crop).softmax(1) for crop in crops) / 3)
 
 
 @pytest.mark.parametrize("kind", ["cpu", "dali"])
@@ -79,15 +84,21 @@ def test_training_crops_224_of_256_anywhere_and_alike_on_any_number_of_ranks(sha
     whole = FaceLoader(shard_set, image_size=256, **how)
     cropped, second = (FaceLoader(shard_set, crop_fraction=0.875, rank=n - 1, world_size=n, **how) for n in (1, 2))
     large, small, half = (next(loader.steps(3, 4)).images for loader in (whole, cropped, second))
-    for image, crop, (top, left) in zip(large, small, cropped.request(3).crop[1], strict=True):
+
+    def corners_at(step):
+        request = cropped.request(step)
+        return make_plan(np.full(16, 256, np.int32), 256, 1, request.augmentations, request.draws).crop_corner
+
+    for image, crop, (top, left) in zip(large, small, corners_at(3), strict=True):
         assert torch.equal(crop, image[:, top : top + 224, left : left + 224])
-    assert torch.equal(half, small[second.places(3)])
-    corners = np.concatenate([cropped.request(step).crop[1] for step in range(60)])
+    assert torch.equal(half, small[second.positions(3)])
+    corners = np.concatenate([corners_at(step) for step in range(60)])
     assert set(corners[:, 0]) == set(corners[:, 1]) == set(range(33))
 
 
 def test_the_rate_falls_tenfold_at_each_stall_and_stopping_waits_for_the_last_fall():
-    schedule, position, rates = Schedule(recipe("adience"), 10, 1), TrainerState(), []
+    settings = recipe("adience")
+    schedule, position, rates = Schedule(settings, settings.lr, 10, 1), TrainerState(), []
     for score in [0.3, 0.4, 0.4, 0.39, 0.5, *[0.45] * 20]:
         if schedule.out_of_patience(position):
             break
@@ -104,7 +115,7 @@ def test_the_balanced_subset_is_fixed_and_as_large_as_the_smallest_class_allows(
         return loader, np.unique([loader.request(step).rows for step in range(100)])
 
     (loader, rows), everything = used("balanced-subset", 0), used("balanced", 0)[1]
-    assert loader.index.counts(rows).tolist() == [loader.index.counts(everything).min()] * 4
+    assert loader.label.counts(rows).tolist() == [loader.label.counts(everything).min()] * 4
     assert rows.tolist() == used("balanced-subset", 1)[1].tolist() and set(rows) < set(everything)
 
 
@@ -122,8 +133,8 @@ def test_the_trunk_stays_frozen_and_a_resumed_run_keeps_its_rate(shard_set, tmp_
     assert largest_gap(last, last_weights(tmp_path / "parts")) == 0
     assert all(torch.equal(first[name], last[name]) == name.startswith("trunk.") for name in last)
     assert [line["lr"] for line in metric_lines(tmp_path / "whole") if "lr" in line][-1] == pytest.approx(1e-4)
-    about = StoredModel.open(tmp_path / "whole").about
-    assert (about.preprocessing.image_size, about.preprocessing.crop_size, about.head) == (37, 32, [24, 16])
+    metadata = StoredModel.open(tmp_path / "whole").metadata
+    assert (metadata.preprocessing.image_size, metadata.preprocessing.crop_size, metadata.head) == (37, 32, [24, 16])
 
 
 def test_cached_features_are_the_images_own_and_damage_is_noticed(shard_set, tmp_path):

@@ -7,12 +7,12 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from dist_train.data import sizing
-from dist_train.models.classifier import Classifier
+from dist_train.config import sizing
+from dist_train.runs.folder import RunFolder
 from dist_train.runtime.hardware import inference_batch_size
+from dist_train.tasks.task import Task
 from dist_train.training import interrupts, saver
 from dist_train.training.outline import faster_on_gpus
-from dist_train.training.run import RunFolder
 from tests.support import TINY, build, cli, contents, losses, metric_lines, picture, read_json
 
 
@@ -231,10 +231,8 @@ def test_a_sample_of_the_held_out_rows_is_weighted_as_the_whole(train, tmp_path)
 
 
 def test_validation_does_not_use_the_training_batch(train, monkeypatch):
-    sizes, probabilities = [], Classifier.probabilities
-    monkeypatch.setattr(
-        Classifier, "probabilities", lambda *given: sizes.append(len(given[1])) or probabilities(*given)
-    )
+    sizes, probabilities = [], Task.probabilities
+    monkeypatch.setattr(Task, "probabilities", lambda *given: sizes.append(len(given[1])) or probabilities(*given))
     train("--batch-size", 4, "--max-steps", 1, "--val-fraction", 0.3)
     assert sizes[0] == 64
     assert [inference_batch_size(size, torch.device("cuda")) for size in (110, 224, 256, 1024)] == [512, 128, 128, 16]
@@ -258,14 +256,14 @@ def test_a_run_holds_on_to_the_data_that_it_opened(train, shard_set, run, tmp_pa
         data.symlink_to(shard_set)
     else:
         shutil.copytree(shard_set, data)
-    start = RunFolder.start
+    write_config = RunFolder.write_config
 
-    def start_and_swap(*given):
-        start(*given)
+    def write_and_swap(*given):
+        write_config(*given)
         data.rename(tmp_path / "moved")
         data.symlink_to(other)
 
-    monkeypatch.setattr(RunFolder, "start", start_and_swap)
+    monkeypatch.setattr(RunFolder, "write_config", write_and_swap)
     train("--max-steps", 30, "--lr", 0.003, data=data)
     found, expected = (read_json(folder / "test/metrics.json") for folder in (tmp_path / "run", run))
     assert (found["n"], found["data_fingerprint"]) == (expected["n"], expected["data_fingerprint"])

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from dist_train.tasks.task import Task
+from dist_train.tasks.task import TrainingTask
 from dist_train.training.engines import speedups
 from tests.support import TINY, Program, cli, largest_gap, last_weights, launcher, losses
 
@@ -53,8 +53,8 @@ def test_a_faster_step_trains_and_resumes_as_the_plain_one_does(shard_set, tmp_p
 
 @pytest.mark.gpu
 def test_a_step_that_cannot_be_captured_falls_back_to_the_plain_one(shard_set, tmp_path, monkeypatch):
-    loss = Task.forward
-    monkeypatch.setattr(Task, "forward", lambda *given: (value := loss(*given)) + 0 * value.item())
+    loss = TrainingTask.forward
+    monkeypatch.setattr(TrainingTask, "forward", lambda *given: (value := loss(*given)) + 0 * value.item())
     monkeypatch.setattr(speedups, "GRAPH_FROM", 1)
     said = cli("train", "--data", shard_set, "--out", tmp_path, *RUN, "--cuda-graph", "auto", "--max-steps", 5)
     assert "Not using --cuda-graph" in said and len(losses(tmp_path)) == 5

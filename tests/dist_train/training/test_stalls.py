@@ -89,10 +89,11 @@ def test_a_job_ends_even_if_its_own_folder_has_stalled_too(shard_set, tmp_path, 
     stall = """
 import time
 from dist_train.runtime import watchdog
-from dist_train.training import checkpoints, run
+from dist_train.runs.folder import RunFolder
+from dist_train.training import checkpoints
 watchdog.RESCUE_SECONDS = 1
-record = run.RunFolder.record
-run.RunFolder.record = lambda self, line: time.sleep(999) if line["step"] == 4 else record(self, line)
+append = RunFolder.append_metrics
+RunFolder.append_metrics = lambda self, line: time.sleep(999) if line["step"] == 4 else append(self, line)
 checkpoints.Checkpoints.save = lambda *_: time.sleep(999)
 """
     job = Program([*patched(tmp_path, stall, ranks), "--data", shard_set, "--out", tmp_path / "run", *LONG], PATIENCE)
