@@ -86,13 +86,13 @@ def publish(run, tmp_path):
         }
         tensors.save(weights, tmp_path / str(step))
     return lambda step: store.save_model(
-        folder, model.about.model_copy(update={"step": step}), tmp_path / str(step), ""
+        folder, model.metadata.model_copy(update={"step": step}), tmp_path / str(step), ""
     )
 
 
 def step_and_weight(folder):
     model = StoredModel.open(folder)
-    return model.about.step, next(model.classifier().parameters()).flatten()[0].item()
+    return model.metadata.step, next(model.classifier().parameters()).flatten()[0].item()
 
 
 def test_a_model_is_whole_at_every_moment_beside_a_live_run(publish, tmp_path):

@@ -119,7 +119,7 @@ def test_a_damaged_sample_stops_the_loader_by_name(shard_set, tmp_path):
     [
         ({"label": "hat"}, "accessory"),
         ({"split": "dev"}, "all"),
-        ({"sampling": "even"}, "balanced-subset, prior"),
+        ({"sampling": "even"}, "'balanced-subset', 'prior'"),
         ({"world_size": 65}, "at least one sample"),
     ],
 )
