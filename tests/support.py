@@ -28,9 +28,9 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 BIN = Path(sys.executable).parent
 ENV = {"PATH": f"{BIN}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
-# A small ConvNeXt: no BatchNorm and no dropout.
-TINY = ["--backbone", "timm/test_convnext", "--weights", "none", "--image-size", 32, "--batch-size", 16]
-TINY += ["--precision", "fp32", "--patience", 0]
+TINY_NETWORK = ["--backbone", "timm/test_convnext", "--weights", "none"]  # It has no BatchNorm and no dropout.
+TINY_STEPS = ["--image-size", 32, "--batch-size", 16, "--precision", "fp32", "--patience", 0]
+TINY = [*TINY_NETWORK, *TINY_STEPS]
 
 
 def cli(*arguments, status=0):

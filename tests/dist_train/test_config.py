@@ -11,11 +11,11 @@ from tests.support import cli
 PLACES = {"data": "d", "out": "o"}
 
 
-def test_the_vmer_recipe_keeps_the_published_values():
-    published = {"optimizer": "adam", "lr": 5e-4, "lr_decay": 0.5, "lr_decay_epochs": 6, "weight_decay": 5e-5}
-    published |= {"batch_size": 64, "sampling": "prior", "augment": "vmer", "epochs": 20, "patience": 3}
-    assert resolve({**PLACES, "recipe": "vmer"}).model_dump(include=set(published)) == published
-    assert resolve(PLACES).model_dump(include=set(published)) == published | {"sampling": "auto"}
+def test_the_defaults_are_the_vmer_recipe_but_for_what_is_fitted_to_the_data_and_the_backbone():
+    """test_papers.py holds that recipe to the paper."""
+    default, vmer = (resolve(flags).model_dump(exclude={"recipe"}) for flags in (PLACES, PLACES | {"recipe": "vmer"}))
+    differences = {name: value for name, value in default.items() if value != vmer[name]}
+    assert differences == {"sampling": "auto", "select_by": "auto", "fit_backbone": True}
 
 
 @pytest.mark.parametrize("name", templates.built_in("recipes"))

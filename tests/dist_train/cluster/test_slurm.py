@@ -27,11 +27,13 @@ class Cluster:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def submit(self, log, options, script, *arguments, **env):
+        return Job(self, self("sbatch", "--parsable", "--output", log, *options, script, *arguments, **env), log)
+
 
 class Job:
-    def __init__(self, cluster, log, options, script, *arguments, **env):
-        self.cluster, self.log = cluster, log
-        self.id = cluster("sbatch", "--parsable", "--output", log, *options, script, *arguments, **env)
+    def __init__(self, cluster, id, log):
+        self.cluster, self.id, self.log = cluster, id, log
 
     @property
     def output(self):
@@ -78,7 +80,7 @@ def submit(cluster, shard_set):
         flags = ["--data", shard_set, "--out", folder / "my run", *TINY, "--backbone", "timm/test_resnet"]
         flags += ["--dropout", 0.3, "--epochs", 1000, "--max-steps", STEPS, "--log-steps", 1, *more]
         options = ["--nodes", nodes, "--cpus-per-task", 1, "--time", 60]
-        return Job(cluster, folder / "job.log", options, ROOT / "slurm/train.sbatch", *flags, **env)
+        return cluster.submit(folder / "job.log", options, ROOT / "slurm/train.sbatch", *flags, **env)
 
     return train
 
@@ -154,7 +156,7 @@ def test_evaluation_runs_on_two_nodes_from_copied_scripts_with_their_site_file(c
         site.write("echo the site file was read\n")
     flags = [run, "--data", shard_set, "--out", tmp_path / "scores"]
     options = ["--nodes", 2, "--chdir", run]  # SLURM then leaves the script's path relative.
-    job = Job(cluster, tmp_path / "log", options, "my site/slurm/evaluate.sbatch", *flags, cwd=tmp_path)
+    job = cluster.submit(tmp_path / "log", options, "my site/slurm/evaluate.sbatch", *flags, cwd=tmp_path)
     assert "the site file was read" in job.ends("COMPLETED")
     assert read_json(tmp_path / "scores/metrics.json") == read_json(run / "test/metrics.json")
 
@@ -162,7 +164,7 @@ def test_evaluation_runs_on_two_nodes_from_copied_scripts_with_their_site_file(c
 def test_an_array_builds_the_shards_of_one_machine(cluster, drawn, shard_set, tmp_path):
     photos = shutil.copytree(drawn, tmp_path / "my photos")
     flags = [photos, "--format", "csv", "--detector", "boxes", "--shard-size", 40, "--out", tmp_path / "set"]
-    Job(cluster, tmp_path / "log", ["--array", "1-3"], ROOT / "slurm/build_shards.sbatch", *flags).ends("COMPLETED")
+    cluster.submit(tmp_path / "log", ["--array", "1-3"], ROOT / "slurm/build_shards.sbatch", *flags).ends("COMPLETED")
     assert contents(tmp_path / "set") == contents(shard_set)
 
 
@@ -199,16 +201,16 @@ def ranks_started(cluster, folder, options, **env):
     shown = "os.write(1, ' '.join(os.environ.get(name, '') for name in names).encode() + b'!'); os._exit(0)"
     names = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "CUDA_VISIBLE_DEVICES"]
     (folder / "sitecustomize.py").write_text(f"import os\nnames = {names}\nif 'RANK' in os.environ: {shown}")
-    job = Job(cluster, folder / "log", options.split(), ROOT / "slurm/train.sbatch", PYTHONPATH=str(folder), **env)
+    job = cluster.submit(folder / "log", options.split(), ROOT / "slurm/train.sbatch", PYTHONPATH=str(folder), **env)
     return sorted(re.findall(r"(\d \d \d \d [\d,]*)!", job.ends("COMPLETED")))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_gpus_that_torch_cannot_use_stop_the_job_unless_the_cpu_was_asked_for(cluster, shard_set, tmp_path):
     how = ["--gpus=h100:1"], ROOT / "slurm/train.sbatch", "--data", shard_set, "--out", tmp_path / "run", *TINY
-    said = Job(cluster, tmp_path / "refused", *how).ends("FAILED")
+    said = cluster.submit(tmp_path / "refused", *how).ends("FAILED")
     assert "SLURM granted 1 GPU(s)" in said and "Install a torch build" in said and not (tmp_path / "run").exists()
-    said = Job(cluster, tmp_path / "asked", *how, "--max-steps", 1, ACCELERATE_USE_CPU="true").ends("COMPLETED")
+    said = cluster.submit(tmp_path / "asked", *how, "--max-steps", 1, ACCELERATE_USE_CPU="true").ends("COMPLETED")
     assert "1 process(es) on cpu" in said and "--cpus-per-gpu 8" in said
 
 
@@ -226,8 +228,7 @@ def test_an_experiment_runs_as_an_array_whose_tasks_fail_and_requeue_alone(clust
     command = ["facetrain", "experiment", tmp_path / "e.yaml", "--data", shard_set, "--out", tmp_path / "my grid"]
     said = cluster(*command, *TINY, "--max-steps", 600, "--slurm", "--sbatch=--cpus-per-task 1 --time 60")
     array, last = re.findall(r"[jJ]ob (\d+)", said)
-    job = Job.__new__(Job)
-    job.cluster, job.id, job.log = cluster, last, tmp_path / f"my grid/logs/slurm-{array}_1.log"
+    job = Job(cluster, last, tmp_path / f"my grid/logs/slurm-{array}_1.log")
     job.trains()
     cluster("scancel", "--batch", "--signal", "USR1", f"{array}_1")
     assert job.ends("COMPLETED").count("Requeueing") == 1

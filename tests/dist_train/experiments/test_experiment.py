@@ -1,4 +1,5 @@
 import csv
+import re
 import statistics
 
 import psutil
@@ -8,7 +9,7 @@ from dist_train.config.recipes import resolve
 from dist_train.experiments.definition import ExperimentSettings
 from dist_train.experiments.planning import make_plan
 from dist_train.reporting import tables
-from tests.support import TINY, Program, build, cli, contents, csv_rows, picture, read_json
+from tests.support import TINY, TINY_NETWORK, Program, build, cli, contents, csv_rows, picture, read_json
 
 GRID = """\
 title: Rates & <b>seeds</b>
@@ -123,11 +124,9 @@ def test_an_experiment_carries_on_past_a_failure_and_skips_what_has_finished(dra
     assert own["images"] == other["images"] == "36" and float(own["ms for 64 images"]) > 0
     assert [row["accuracy"] for row in failed] == ["", ""]
     page = (out / "report.html").read_text()
-    assert (
-        "Rates &amp; &lt;b&gt;" in page
-        and "no result" in page
-        and "http" not in page.replace("base64,", "\0").split("\0")[0]
-    )
+    assert "Rates &amp; &lt;b&gt;" in page and "no result" in page
+    without_images, images = re.subn(r"base64,[A-Za-z0-9+/=]+", "", page)
+    assert images and "http" not in without_images
     assert str(tmp_path.parent) not in page + (out / "results.md").read_text()
     assert all((out / name).stat().st_size for name in ("results.md", "tables/results.tex", "figures/results.pdf"))
     before = contents(out / "runs")
@@ -143,8 +142,8 @@ def test_five_folds_run_from_the_real_fold_files_and_share_their_features(shared
                 name = f"coarse_tilt_aligned_face.{row['face_id']}.{row['original_image']}"
                 picture(tmp_path / "faces" / row["user_id"] / name, list(name.encode()), (16, 16))
     build(tmp_path / "faces", tmp_path / "set", "--format", "adience", "--labels", shared / "adience")
-    flags = [*TINY[:6], "--head", 16, "--max-steps", 3, "--feature-cache", tmp_path / "features", "--by", "none"]
-    flags += ["--recipe", "adience", "--parallel", 2]
+    flags = [*TINY_NETWORK, "--image-size", 32, "--head", 16, "--max-steps", 3, "--by", "none"]
+    flags += ["--feature-cache", tmp_path / "features", "--recipe", "adience", "--parallel", 2]
     cli("experiment", "adience-cv", "--data", tmp_path / "set", "--out", tmp_path / "out", *flags)
     *folds, mean = csv_rows(tmp_path / "out/tables/results.csv")
     assert [int(row["images"]) for row in folds] == [4377, 3092, 3285, 2963, 3676]

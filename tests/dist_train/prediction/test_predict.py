@@ -6,13 +6,14 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
+from torch import nn
 
-from dist_train.models import backbones
-from dist_train.models.store import StoredModel
+from dist_train.models import backbones, tensors
+from dist_train.models.store import StoredModel, save_model
 from dist_train.tasks.task import Task
 from facetrain import load_model
 from shards.errors import InputError
-from tests.support import ROOT, TINY, build, cli, csv_rows, index_of, picture
+from tests.support import ROOT, TINY, blob, build, cli, csv_rows, index_of, picture, read_json
 
 
 def chances(row):
@@ -80,40 +81,54 @@ def test_bad_photos_say_why_and_nothing_is_overwritten(shared, run, tmp_path):
         model.predict(np.zeros((2, 8, 8, 3), np.uint8))
 
 
+@torch.no_grad()
+def make_responsive(run, images):
+    """Random weights give every image much the same answer, which an export that ignored its input would match."""
+    stored = StoredModel.open(run)
+    model = stored.classifier()
+    views = torch.cat(model.views(images))
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+            layer.weight.clamp_(min=0.1)  # A residual branch begins at zero, where no fault in it would show.
+            layer.train()
+    model(views)
+    logits = model.eval()(views)
+    last = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
+    scale = 0.5 / logits.diff(dim=1).std()
+    last.weight.mul_(scale)
+    last.bias.sub_(logits.mean(dim=0)).mul_(scale)
+    tensors.save(model.network.state_dict(), run / "responsive.safetensors")
+    save_model(run / "model", stored.metadata, run / "responsive.safetensors", (run / "model/README.md").read_text())
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("backbone", [*backbones.BACKBONES, "new head"])
-def test_onnx_matches_pytorch(tmp_path, backbone):
+@pytest.mark.parametrize(
+    ("backbone", "more"),
+    [*((name, []) for name in backbones.BACKBONES), ("googlenet", ["--head", 16, "--crop-fraction", 0.875])],
+    ids=[*backbones.BACKBONES, "new head"],
+)
+def test_onnx_matches_pytorch(tmp_path, backbone, more):
     for number in range(16):
         picture(tmp_path / "photos/train" / ["ä", "b"][number % 2] / f"{number}.jpg", number)
     build(tmp_path / "photos", tmp_path / "set", "--format", "folder", "--detector", "none")
-    flags = (
-        ["--backbone", "googlenet", "--head", 16, "--crop-fraction", 0.875]
-        if " " in backbone
-        else ["--backbone", backbone]
-    )
-    flags += [
-        "--image-size",
-        96,
-        "--batch-size",
-        4,
-        "--max-steps",
-        1,
-        "--optimizer",
-        "sgd",
-        "--momentum",
-        0,
-        "--lr",
-        1e-6,
-    ]
-    cli("train", "--data", tmp_path / "set", "--out", tmp_path / "run", *TINY, *flags)
-    cli("export", tmp_path / "run")
-    session = onnxruntime.InferenceSession(tmp_path / "run/model.onnx")
-    metadata = session.get_modelmeta().custom_metadata_map
-    size = json.loads(metadata["preprocessing"])["image_size"]
-    images = torch.randint(256, (3, 3, size, size), dtype=torch.uint8)
+    run = tmp_path / "run"
+    flags = ["--backbone", backbone, *more, "--image-size", 96, "--batch-size", 4, "--max-steps", 1]
+    flags += ["--optimizer", "sgd", "--momentum", 0, "--lr", 1e-6]
+    cli("train", "--data", tmp_path / "set", "--out", run, *TINY, *flags)
+    size = read_json(run / "model/model.json")["preprocessing"]["image_size"]
+    images = torch.from_numpy(np.stack([blob(seed, size) for seed in range(6)])).permute(0, 3, 1, 2).contiguous()
+    make_responsive(run, images)
+
+    cli("export", run)
+    session = onnxruntime.InferenceSession(run / "model.onnx")
+    found = session.run(None, {"images": images.numpy()})[0]
     with torch.no_grad():
-        expected = Task.load(StoredModel.open(tmp_path / "run"), torch.device("cpu")).probabilities(images)
-    np.testing.assert_allclose(session.run(None, {"images": images.numpy()})[0], expected, atol=1e-4)
+        expected = Task.load(StoredModel.open(run), torch.device("cpu")).probabilities(images)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert np.ptp(found[:, 0]) > 0.05
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["preprocessing"])["image_size"] == size
     assert json.loads(metadata["classes"]) == ["b", "ä"]
-    assert str(ROOT).encode() not in (tmp_path / "run/model.onnx").read_bytes()
-    shutil.rmtree(tmp_path / "run")
+    assert str(ROOT).encode() not in (run / "model.onnx").read_bytes()
+    shutil.rmtree(run)

@@ -31,7 +31,10 @@ def test_twenty_epochs_draw_nine_tenths_of_every_class(tmp_path, sizes, sampling
     bounds = np.cumsum([0, *sizes])
     assert (np.histogram(np.unique(drawn), bounds)[0] >= 0.9 * np.array(sizes)).all()
     smallest_share = np.histogram(drawn, bounds)[0][-1] / len(drawn)
-    assert smallest_share < 0.02 if sampling == "auto" else smallest_share == pytest.approx(1 / len(sizes), abs=0.01)
+    if sampling == "auto":
+        assert smallest_share < 0.02
+    else:
+        assert smallest_share == pytest.approx(1 / len(sizes), abs=0.01)
 
 
 def test_vmers_classes_get_equal_shares_and_the_papers_epochs(tmp_path):

@@ -16,7 +16,20 @@ from dist_train.tasks.task import Task
 from dist_train.training.checkpoints import TrainerState
 from dist_train.training.schedule import Schedule
 from facetrain import FaceLoader
-from tests.support import TINY, Program, cli, largest_gap, last_weights, launcher, losses, metric_lines
+from tests.support import (
+    TINY,
+    TINY_STEPS,
+    Program,
+    build,
+    cli,
+    largest_gap,
+    last_weights,
+    launcher,
+    losses,
+    metric_lines,
+    picture,
+    read_json,
+)
 
 AGE = {"label": "age_group", "sampling": "shuffle", "augment": "none", "freeze_trunk": True, "dropout": 0.6}
 AGE |= {"optimizer": "sgd", "batch_size": 256, "momentum": 0.9, "weight_decay": 1e-3, "lr": 0.1, "lr_decay": 0.1}
@@ -151,11 +164,28 @@ def test_cached_features_are_the_images_own_and_damage_is_noticed(shard_set, tmp
     assert "Features: 0 " not in cli("train", *flags, *cache, "--seed", 1, "--out", tmp_path / "other trunk")
 
 
+def test_cached_features_cover_a_datasets_own_validation_split(tmp_path):
+    for number, split in enumerate(["train"] * 32 + ["val"] * 8 + ["test"] * 6):
+        picture(tmp_path / f"photos/{split}/{'ab'[number % 2]}/{number}.jpg", number)
+    build(tmp_path / "photos", tmp_path / "set", "--format", "folder", "--detector", "none")
+    flags = ["--data", tmp_path / "set", *TINY, "--freeze-trunk", "--augment", "none", "--max-steps", 4]
+    said = cli("train", *flags, "--feature-cache", tmp_path / "features", "--out", tmp_path / "cached")
+    assert "is validated on val" in said and "Features: 40 images" in said
+    cli("train", *flags, "--out", tmp_path / "plain")
+    cached, plain = (
+        [line["val_accuracy"] for line in metric_lines(tmp_path / name) if "val_accuracy" in line]
+        for name in ("cached", "plain")
+    )
+    assert cached and cached == plain
+    assert read_json(tmp_path / "cached/test/metrics.json")["n"] == 6
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("config_name", ["cpu", "zero3"])
-def test_a_frozen_trunk_trains_alike_on_two_ranks(shard_set, tmp_path, config_name):
-    flags = ["--data", shard_set, *SMALL, "--dropout", 0, "--feature-cache", tmp_path / "features", "--max-steps", 20]
-    flags = flags if config_name == "cpu" else [*flags[:-4], *flags[-2:]]
+@pytest.mark.parametrize(("config_name", "cached"), [("cpu", True), ("zero3", False)])
+def test_a_frozen_trunk_trains_alike_on_two_ranks(shard_set, tmp_path, config_name, cached):
+    flags = ["--data", shard_set, *SMALL, "--dropout", 0, "--max-steps", 20]
+    if cached:
+        flags += ["--feature-cache", tmp_path / "features"]
     Program([*launcher(2, config_name), *flags, "--out", tmp_path / "two"]).finish()
     cli("train", *flags, "--out", tmp_path / "one")
     assert largest_gap(last_weights(tmp_path / "one"), last_weights(tmp_path / "two")) < 1e-5
@@ -163,7 +193,7 @@ def test_a_frozen_trunk_trains_alike_on_two_ranks(shard_set, tmp_path, config_na
 
 def test_a_run_starts_from_an_earlier_one_with_its_backbone_and_outlives_it(run, shard_set, tmp_path):
     earlier = shutil.copytree(run, tmp_path / "earlier")
-    flags = ["--data", shard_set, "--out", tmp_path / "new", *TINY[4:], "--weights", earlier, "--freeze-trunk"]
+    flags = ["--data", shard_set, "--out", tmp_path / "new", *TINY_STEPS, "--weights", earlier, "--freeze-trunk"]
     assert "Leave --backbone out" in cli("train", *flags, "--backbone", "resnet34", status=2)
     cli("train", *flags, "--max-steps", 2)
     old, new = StoredModel.open(run).classifier().network.state_dict(), last_weights(tmp_path / "new")

@@ -162,27 +162,14 @@ def test_the_fast_recipe_freezes_the_first_layers_and_its_length_is_fixed(train,
 def test_checkpoints_written_in_the_background_are_the_same_and_their_failure_is_reported(
     shard_set, tmp_path, monkeypatch
 ):
-    flags = [
-        "train",
-        "--data",
-        shard_set,
-        *TINY,
-        "--backbone",
-        "timm/test_resnet",
-        "--dropout",
-        0.3,
-        "--max-steps",
-        12,
-        "--checkpoint-steps",
-        1,
-        "--out",
-    ]
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")  # Two runs on a GPU differ in their last bits.
+    flags = ["train", "--data", shard_set, *TINY, "--backbone", "timm/test_resnet", "--dropout", 0.3]
+    flags += ["--max-steps", 12, "--checkpoint-steps", 1, "--out"]
     cli(*flags, tmp_path / "at once")
     monkeypatch.setattr(saver, "BACKGROUND_FROM", 0)
     cli(*flags, tmp_path / "behind")
-    if not torch.cuda.is_available():
-        for part in ("checkpoints", "model"):
-            assert contents(tmp_path / "behind" / part) == contents(tmp_path / "at once" / part)
+    for part in ("checkpoints", "model"):
+        assert contents(tmp_path / "behind" / part) == contents(tmp_path / "at once" / part)
     (tmp_path / "behind/checkpoints/.step-000000013.new.partial").write_text("in the way")
     assert "File exists" in cli(*flags, tmp_path / "behind", "--max-steps", 13, status=2)
     assert not (tmp_path / "behind/result.json").exists()

@@ -47,7 +47,12 @@ def test_a_faster_step_trains_and_resumes_as_the_plain_one_does(shard_set, tmp_p
     def distance(one, other):
         return torch.cat([(one[key] - other[key]).flatten() for key in one if key.endswith("weight")]).norm()
 
-    assert distance(fast, plain) < (0.2 if "bf16" in how else 0.02) * distance(plain, start)
+    allowed = 0.02 * distance(plain, start)
+    if "bf16" in how:  # Two ways of rounding should each lie about as far from fp32 as the other.
+        cli("train", *flags, "--precision", "fp32", "--out", tmp_path / "exact", "--max-steps", 12)
+        rounding = distance(plain, last_weights(tmp_path / "exact"))
+        allowed = min(2 * rounding, 0.2 * distance(plain, start))
+    assert distance(fast, plain) < allowed
     assert dict(losses(tmp_path / "fast")) == pytest.approx(dict(losses(tmp_path / "plain")), abs=0.03)
 
 

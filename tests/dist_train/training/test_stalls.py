@@ -72,7 +72,9 @@ def test_a_stalled_store_is_named_and_the_job_saves_and_ends(shard_set, tmp_path
         job.until(lambda: "step 10/" in job.output)
         server.answering.clear()
         assert_ends_with_one_message(job.finish(status=1, seconds=100), f"images from {server.url}")
-    assert saved_step(run) == losses(run)[-1][0] if ranks == 1 else saved_step(run) > 0
+    assert saved_step(run) > 0
+    if ranks == 1:  # Of several, the main rank may have only an earlier copy of the state to save.
+        assert saved_step(run) == losses(run)[-1][0]
 
 
 def test_a_store_that_never_answers_is_given_up_before_the_run_begins(shard_set, tmp_path, monkeypatch):
