@@ -77,8 +77,9 @@ def test_bad_photos_say_why_and_nothing_is_overwritten(shared, run, tmp_path):
     assert list(by_path.probabilities.values()) == pytest.approx(chances(good), abs=1e-5)
     assert by_bytes[1:4] == by_path[1:4] and by_image.probabilities == pytest.approx(by_path.probabilities, abs=0.05)
     assert model.predict(picture(tmp_path / "noise.jpg"))[0].status == "no face"
-    with pytest.raises(InputError, match="not a ndarray"):
-        model.predict(np.zeros((2, 8, 8, 3), np.uint8))
+    with pytest.raises(InputError, match="not a Tensor"):
+        model.predict(torch.zeros(2, 8, 8, 3, dtype=torch.uint8))
+    assert [face.status for face in model.predict(np.zeros((2, 8, 8, 3), np.uint8))] == ["no face"] * 2
 
 
 @torch.no_grad()
