@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -7,13 +8,14 @@ from hypothesis import settings
 
 from dist_train.config import sizing, templates
 from shards.synthetic import write_dataset
-from tests.support import SHARED, TINY, build, cli
+from tests.support import ROOT, SHARED, TINY, build, cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 if SHARED.is_dir():
     os.environ.setdefault("FACETRAIN_WEIGHTS", str(SHARED / "weights"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/startup")]))
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # Threads that spin for a busy core slow everything tenfold.
     torch.set_num_threads(1)
@@ -22,6 +24,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 @pytest.fixture
 def empty_cache(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that the workers end on short tests, and so at about the same time."""
+    with_slow_tests = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in with_slow_tests)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would search all that has been imported.
 
 
 def pytest_runtest_setup(item):
