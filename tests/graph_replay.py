@@ -3,11 +3,12 @@
 It has a graph's rules: operands are fixed, Python numbers are frozen, and no value may be read during capture. It knows
 nothing of streams or of a device's memory, so it is no test of a GPU.
 
-    python -m tests.graph_replay train FLAGS    # facetrain under the stand-in, with STAND_IN_FAULT on the last rank
+    python -m tests.graph_replay DIR FLAGS    # trains DIR/FAULT for each of FAULTS on the last rank, then DIR/plain
 """
 
 import contextlib
 import os
+import sys
 import types
 
 import pytest
@@ -18,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from dist_train.cli import run
 from dist_train.training.engines import graphs, speedups
 from dist_train.training.engines.step_check import StepCheck
+from tests.in_turn import run_before_another
 
 # What a step is said to take, by (graphed, compiled). The clock would only time the stand-in.
 SECONDS = {(False, False): 0.012, (True, False): 0.004, (False, True): 0.009, (True, True): 0.003}
@@ -83,12 +85,18 @@ def install(patch, graph=RecordedGraph, seconds=SECONDS):
     )
 
 
+FAULTS = {
+    "none": {},
+    "uncapturable": {"graph": Uncapturable},
+    "idle": {"graph": Idle},
+    "slow": {"seconds": SECONDS | {(True, False): 1.0}},
+}
+
 if __name__ == "__main__":
+    folder, *flags = sys.argv[1:]
     is_last = int(os.environ["RANK"]) == int(os.environ["WORLD_SIZE"]) - 1
-    fault = os.environ.get("STAND_IN_FAULT") if is_last else None
-    install(
-        pytest.MonkeyPatch(),
-        {"uncapturable": Uncapturable, "idle": Idle}.get(fault, RecordedGraph),
-        SECONDS | {(True, False): 1.0} if fault == "slow" else SECONDS,
-    )
-    run()
+    for name, fault in FAULTS.items():
+        with pytest.MonkeyPatch.context() as patch:
+            install(patch, **(fault if is_last else {}))
+            run_before_another(["train", *flags, "--out", f"{folder}/{name}"])
+    run(["train", *flags, "--out", f"{folder}/plain"])

@@ -23,6 +23,7 @@ from safetensors.torch import load_file
 from dist_train.cli import main
 from shards.common import files
 from shards.format import INDEX, WORK, Framing, LabelInfo, Manifest, Shard, ShardSet, Summary
+from tests.in_turn import SEPARATOR
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -61,7 +62,13 @@ def launcher(ranks, config="cpu", program=("dist_train/main.py",)):
         return [sys.executable, *program]
     config_file = f"launch/{config}.yaml"
     how = ["--config_file", config_file, "--num_processes", ranks, "--main_process_port", free_port()]
-    return ["accelerate", "launch", *how, *program]
+    return ["accelerate-launch", *how, *program]  # `accelerate launch` would first import timm, for another command.
+
+
+def in_turn(commands, ranks, config="cpu"):
+    """Start one job that runs these `facetrain` commands in turn. `finish_each` gives what each printed."""
+    listed = json.dumps([list(map(str, words)) for words in commands])
+    return Program([*launcher(ranks, config, ["-m", "tests.in_turn"]), listed])
 
 
 def patched(folder, code, ranks=2):
@@ -114,6 +121,9 @@ class Program:
         self.until(lambda: self.process.poll() is not None, seconds)
         assert self.process.returncode == status, self.output[-6000:]
         return self.output
+
+    def finish_each(self):
+        return self.finish().split(SEPARATOR)
 
 
 def rank_of(run, rank):

@@ -15,7 +15,7 @@ from tests.support import ENV, ROOT, TINY, cli, contents, csv_rows, losses, rank
 from tools import local_slurm
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
-STEPS = 250
+STEPS = 160  # Enough to be stopped twice, each time up to 50 steps after the signal.
 
 
 class Cluster:
@@ -226,7 +226,7 @@ def test_a_job_whose_main_rank_is_stopped_says_so_and_ends(submit, tmp_path):
 def test_an_experiment_runs_as_an_array_whose_tasks_fail_and_requeue_alone(cluster, shard_set, tmp_path):
     (tmp_path / "e.yaml").write_text("grid: {lr: [1e30, 0.01]}\nsettings: {optimizer: sgd, log_steps: 1, epochs: 999}")
     command = ["facetrain", "experiment", tmp_path / "e.yaml", "--data", shard_set, "--out", tmp_path / "my grid"]
-    said = cluster(*command, *TINY, "--max-steps", 600, "--slurm", "--sbatch=--cpus-per-task 1 --time 60")
+    said = cluster(*command, *TINY, "--max-steps", 250, "--slurm", "--sbatch=--cpus-per-task 1 --time 60")
     array, last = re.findall(r"[jJ]ob (\d+)", said)
     job = Job(cluster, last, tmp_path / f"my grid/logs/slurm-{array}_1.log")
     job.trains()

@@ -76,6 +76,7 @@ def patched(tmp_path_factory):
     return folder
 
 
+@pytest.mark.xdist_group("patch")
 def test_the_maps_find_the_patch_and_single_faces_reach_the_report_only_on_request(patched):
     run = patched / "run"
     assert read_json(run / "test/metrics.json")["accuracy"] == 1
@@ -99,6 +100,7 @@ def test_the_maps_find_the_patch_and_single_faces_reach_the_report_only_on_reque
     assert (run / "report.html").read_text().count("data:image/jpeg") == 3
 
 
+@pytest.mark.xdist_group("patch")
 def test_the_pretrained_network_is_explained_beside_ours(patched, tmp_path):
     flags = [patched / "run", "--pretrained", "--steps", 2, "--per-class", 8, "--out", tmp_path / "out"]
     assert "started from random weights" in cli("explain", *flags, status=2)

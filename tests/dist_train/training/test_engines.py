@@ -15,6 +15,7 @@ from tests.support import (
     Program,
     cli,
     contents,
+    in_turn,
     largest_gap,
     last_weights,
     launcher,
@@ -44,17 +45,24 @@ def ddp(shard_set, tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("config", "recipe"),
-    [(config, recipe) for config in ("zero1", "zero2", "zero2_offload", "zero3") for recipe in ("adam", "sgd")]
-    + [("cpu", "clipped"), ("zero2_offload", "clipped"), ("zero3", "clipped")],
+    ("config", "recipes"),
+    [
+        ("cpu", "clipped"),
+        ("zero1", "adam sgd"),
+        ("zero2", "adam sgd"),
+        ("zero2_offload", "adam sgd clipped"),
+        ("zero3", "adam sgd clipped"),
+    ],
 )
-def test_each_engine_on_two_ranks_reaches_the_same_weights(shard_set, ddp, tmp_path, config, recipe):
-    flags = ["--data", shard_set, "--out", tmp_path, *TINY, *RECIPES[recipe], "--max-steps", 20]
-    said = Program([*launcher(2, config), *flags]).finish()
+def test_each_engine_on_two_ranks_reaches_the_same_weights(shard_set, ddp, tmp_path, config, recipes):
+    flags = ["train", "--data", shard_set, *TINY, "--max-steps", 20]
+    job = in_turn([[*flags, *RECIPES[name], "--out", tmp_path / name] for name in recipes.split()], 2, config)
     engine = "DDP." if config == "cpu" else f"DeepSpeed ZeRO-{config[4]}{' with offload' * ('offload' in config)}."
-    assert f"under {engine}" in said
-    assert largest_gap(last_weights(tmp_path), last_weights(ddp / recipe)) < 1e-5
-    assert largest_gap(last_weights(tmp_path, "optimizer"), last_weights(ddp / recipe, "optimizer")) < 1e-4
+    for name, said in zip(recipes.split(), job.finish_each(), strict=True):
+        found, expected = tmp_path / name, ddp / name
+        assert f"under {engine}" in said
+        assert largest_gap(last_weights(found), last_weights(expected)) < 1e-5, name
+        assert largest_gap(last_weights(found, "optimizer"), last_weights(expected, "optimizer")) < 1e-4, name
 
 
 @pytest.mark.slow
@@ -70,7 +78,10 @@ def test_each_engine_on_two_ranks_reaches_the_same_weights(shard_set, ddp, tmp_p
 def test_a_run_carries_on_with_other_ranks_and_engines(shard_set, ddp, tmp_path, recipe, legs):
     flags = ["--data", shard_set, "--out", tmp_path, *TINY, *RECIPES[recipe], "--log-steps", 1]
     for (ranks, config), steps in zip(legs, (7, 13, 20), strict=True):
-        Program([*launcher(ranks, config), *flags, "--max-steps", steps]).finish()
+        if ranks == 1:
+            cli("train", *flags, "--max-steps", steps)
+        else:
+            Program([*launcher(ranks, config), *flags, "--max-steps", steps]).finish()
     steps, found = zip(*losses(tmp_path), strict=True)
     assert steps == tuple(range(1, 21))
     # Any other sample, augmentation or optimizer state would move a step's loss by far more than this.
@@ -83,18 +94,17 @@ def test_zero_resumes_bit_for_bit_and_treats_batchnorm_and_bf16_as_ddp_does(shar
     flags = ["--data", shard_set, *TINY, "--backbone", "timm/test_resnet", "--dropout", 0.2]
     flags += ["--optimizer", "sgd", "--lr", 0.01, "--log-steps", 1]
 
-    def train(config, name, steps, *more):
-        Program([*launcher(2, config), *flags, "--out", tmp_path / name, "--max-steps", steps, *more]).finish()
-        return last_weights(tmp_path / name)
+    def train(name, steps, *more):
+        return ["train", *flags, "--out", tmp_path / name, "--max-steps", steps, *more]
 
-    whole = train("zero2", "whole", 6)
-    assert largest_gap(whole, train("cpu", "ddp", 6)) < 1e-4
-    train("zero2", "broken", 3)
-    train("zero2", "broken", 6)
+    in_turn([train("whole", 6), train("broken", 3), train("mixed", 6, "--precision", "bf16")], 2, "zero2").finish()
+    in_turn([train("broken", 6)], 2, "zero2").finish()
+    in_turn([train("ddp", 6)], 2).finish()
+    whole, mixed = last_weights(tmp_path / "whole"), last_weights(tmp_path / "mixed")
+    assert largest_gap(whole, last_weights(tmp_path / "ddp")) < 1e-4
     assert contents(tmp_path / "broken/checkpoints/step-000000006") == contents(
         tmp_path / "whole/checkpoints/step-000000006"
     )
-    mixed = train("zero2", "mixed", 6, "--precision", "bf16")
     assert 1e-4 < largest_gap(mixed, whole) < 0.05
     assert any((value != value.bfloat16()).any() for name, value in mixed.items() if name.endswith("weight"))
 

@@ -166,25 +166,27 @@ def test_a_step_with_collectives_or_a_loss_scale_inside_is_never_tried(monkeypat
 
 
 @pytest.fixture(scope="module")
-def two_plain_ranks(shard_set, tmp_path_factory):
-    out = tmp_path_factory.mktemp("plain") / "run"
-    Program([*launcher(2), "--data", shard_set, "--out", out, *RUN, *SGD, "--clip-norm", 2]).finish()
-    return out
+def two_ranks(shard_set, tmp_path_factory):
+    """A folder with a plain run and a run for each fault, and what each of those printed."""
+    folder = tmp_path_factory.mktemp("two ranks")
+    command = [*launcher(2, program=["-m", "tests.graph_replay", folder]), "--data", shard_set, *RUN, *SGD]
+    said = Program([*command, "--clip-norm", 2]).finish_each()
+    return folder, dict(zip([*graph_replay.FAULTS, "plain"], said, strict=True))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("fault", "says"),
+    ("fault", "says", "kept", "within"),
     [
-        ("", "--cuda-graph matches the plain step"),
-        ("uncapturable", "since on rank 1, RuntimeError"),
-        ("idle", "since on rank 1, its"),
-        ("slow", "it was no faster"),
+        ("none", "--cuda-graph matches the plain step", ["cuda_graph"], 1e-4),
+        ("uncapturable", "since on rank 1, RuntimeError", [], 0),
+        ("idle", "since on rank 1, its", [], 0),
+        ("slow", "it was no faster", [], 0),
     ],
+    ids=list(graph_replay.FAULTS),
 )
-@pytest.mark.xdist_group("two plain ranks")
-def test_two_ranks_use_graphs_or_fall_back_together(shard_set, two_plain_ranks, tmp_path, fault, says):
-    command = [*launcher(2, program=["-m", "tests.graph_replay", "train"]), "--data", shard_set, "--out", tmp_path]
-    said = Program([*command, *RUN, *SGD, "--clip-norm", 2], {"STAND_IN_FAULT": fault}).finish()
-    assert said.count(says) == 1 and plan_of(tmp_path) == ([] if fault else ["cuda_graph"])
-    assert_same_run(tmp_path, two_plain_ranks, within=0 if fault else 1e-4)
+@pytest.mark.xdist_group("two ranks under the stand-in")
+def test_two_ranks_use_graphs_or_fall_back_together(two_ranks, fault, says, kept, within):
+    folder, said = two_ranks
+    assert said[fault].count(says) == 1 and plan_of(folder / fault) == kept and plan_of(folder / "plain") == []
+    assert_same_run(folder / fault, folder / "plain", within)

@@ -9,6 +9,7 @@ from tests.support import (
     cli,
     contents,
     csv_rows,
+    in_turn,
     largest_gap,
     last_weights,
     launcher,
@@ -20,16 +21,18 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-@pytest.mark.parametrize("optimizer", [["adam"], ["sgd", "--lr", 0.02]], ids=["adam", "sgd"])
-def test_ranks_reach_one_ranks_weights(shard_set, tmp_path, ranks, optimizer):
-    flags = ["--data", shard_set, *TINY, "--optimizer", *optimizer]  # Three ranks share the 16 unevenly.
-    cli("train", *flags, "--out", tmp_path / "one", "--max-steps", 1)
-    start = {name: value.clone() for name, value in last_weights(tmp_path / "one").items()}
-    cli("train", *flags, "--out", tmp_path / "one", "--max-steps", 20)
-    said = Program([*launcher(ranks), *flags, "--out", tmp_path / "many", "--max-steps", 20]).finish()
-    assert f"with {ranks} process(es)" in said
-    assert largest_gap(last_weights(tmp_path / "one"), start) > 1e-3
-    assert largest_gap(last_weights(tmp_path / "one"), last_weights(tmp_path / "many")) < 1e-5
+def test_ranks_reach_one_ranks_weights(shard_set, tmp_path, ranks):
+    flags = ["train", "--data", shard_set, *TINY, "--optimizer"]  # Three ranks share the 16 unevenly.
+    commands = {"adam": [*flags, "adam"], "sgd": [*flags, "sgd", "--lr", 0.02]}
+    job = in_turn([[*words, "--out", tmp_path / name, "--max-steps", 20] for name, words in commands.items()], ranks)
+    for (name, words), said in zip(commands.items(), job.finish_each(), strict=True):
+        one = tmp_path / f"{name} on one"
+        cli(*words, "--out", one, "--max-steps", 1)
+        start = last_weights(one)
+        cli(*words, "--out", one, "--max-steps", 20)
+        assert f"with {ranks} process(es)" in said
+        assert largest_gap(last_weights(one), start) > 1e-3, name
+        assert largest_gap(last_weights(one), last_weights(tmp_path / name)) < 1e-5, name
 
 
 @pytest.mark.parametrize("ranks", [1, 4])
@@ -37,9 +40,8 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(shard_set, tmp_pa
     flags = ["--data", shard_set, *TINY, "--backbone", "timm/test_resnet", "--dropout", 0.3, "--batch-size", 32]
     flags += ["--max-steps", 40, "--checkpoint-steps", 3, "--log-steps", 1]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    Program([*launcher(ranks), *flags, "--out", whole]).finish()
-    victim = Program([*launcher(ranks), *flags, "--out", broken])
-    victim.until(lambda: "step 14/" in victim.output).kill()
+    victim = in_turn([["train", *flags, "--out", out] for out in (whole, broken)], ranks)
+    victim.until(lambda: victim.output.count("step 14/") == 2).kill()
     assert not (broken / "result.json").exists()
     assert "Resuming after step" in Program([*launcher(ranks), *flags, "--out", broken]).finish()
     for part in ("checkpoints/step-000000040", "model"):
