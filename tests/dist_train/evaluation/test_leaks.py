@@ -75,6 +75,7 @@ def test_copies_are_known_in_another_set_and_to_a_run_that_starts_from_the_model
         }
 
 
+@pytest.mark.usefixtures("shared")  # For the detector, which `load_model` loads.
 def test_a_published_model_holds_no_record_works_everywhere_and_says_what_is_unchecked(trained, elsewhere, tmp_path):
     folder, _ = trained
     model = shutil.copytree(folder / "run/model", tmp_path / "published")

@@ -77,6 +77,7 @@ def patched(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("patch")
+@pytest.mark.usefixtures("shared")  # For the detector, which is run on --images.
 def test_the_maps_find_the_patch_and_single_faces_reach_the_report_only_on_request(patched):
     run = patched / "run"
     assert read_json(run / "test/metrics.json")["accuracy"] == 1
