@@ -74,7 +74,7 @@ class Watchdog:
         # What it reads there:
         watched_ranks = range(count) if rank == 0 else [0]
         self._reports = dict.fromkeys(watched_ranks, Report())
-        self._failure: tuple[int, str] | None = None  # Another rank's status and message.
+        self._failure: tuple[int, str | None] | None = None  # Another rank's status and message.
         self._exit_status: int | None = None
 
         # What it makes of that:
@@ -108,11 +108,12 @@ class Watchdog:
 
     def fail(self, failure: FacetrainError) -> NoReturn:
         """End the job for a failure that the other ranks do not know of. The main rank saves, and tells the user."""
+        message = None if failure.is_reported else str(failure)
         if self._rank != 0:
-            self._outbox[FAILURE_KEY] = json.dumps([failure.status, f"Rank {self._rank}: {failure}"])
+            self._outbox[FAILURE_KEY] = json.dumps([failure.status, message and f"Rank {self._rank}: {message}"])
             # This process exits sooner than this, once the main rank has announced the end.
             time.sleep(RESCUE_SECONDS + 10 * self._patience.tick)
-        self._end_job(failure.status, str(failure))
+        self._end_job(failure.status, message)
 
     def yield_to_ending(self) -> None:
         """Call this after a collective has failed. If the cause is that the job is being ended, it does not return."""
@@ -231,15 +232,17 @@ class Watchdog:
         others = f" and {len(ranks) - 1} more" if len(ranks) > 1 else ""
         return f"rank {ranks[0]} on {host or 'a node that has not reported'}{others}"
 
-    def _end_job(self, status: int, message: str) -> NoReturn:
+    def _end_job(self, status: int, message: str | None) -> NoReturn:
         """Save what can be saved, tell the user and the other ranks, and exit.
 
-        The training thread may be stuck in a collective, so the process exits from here.
+        The training thread may be stuck in a collective, so the process exits from here. There is no `message` if the
+        user has been told already.
         """
         with self._ending_lock:
             if self.rescue:
                 wait([in_background(self.rescue)], RESCUE_SECONDS)
-            log.error(message)
+            if message:
+                log.error(message)
             self._outbox[EXIT_STATUS_KEY] = json.dumps(status)
             time.sleep(4 * self._patience.tick)  # For the others to read that, and exit with no message of their own.
             _exit(status)
