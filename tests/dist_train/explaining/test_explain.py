@@ -10,6 +10,7 @@ from dist_train.explaining.maps import activation_maps
 from dist_train.explaining.maximisation import maximise
 from dist_train.models import backbones
 from dist_train.models.store import StoredModel
+from dist_train.tasks.task import Task
 from tests.support import TINY, build, cli, read_json
 
 LAYERS = {
@@ -75,6 +76,8 @@ def patched(tmp_path_factory):
     return folder
 
 
+@pytest.mark.xdist_group("patch")
+@pytest.mark.usefixtures("shared")  # For the detector, which is run on --images.
 def test_the_maps_find_the_patch_and_single_faces_reach_the_report_only_on_request(patched):
     run = patched / "run"
     assert read_json(run / "test/metrics.json")["accuracy"] == 1
@@ -91,13 +94,14 @@ def test_the_maps_find_the_patch_and_single_faces_reach_the_report_only_on_reque
     assert contents["averaged"] == [20, 20] and contents["singles"][-1] == "0.png: red"
     blue, red = arrays["average_faces"][PATCH].mean(dim=(2, 3))
     assert red[0] > 240 > 160 > red[2] and blue[2] > 240 > 160 > blue[0]
-    made = StoredModel.open(run).classifier().probabilities(arrays["maximisation/fine-tuned"])
+    made = Task.load(StoredModel.open(run), torch.device("cpu")).probabilities(arrays["maximisation/fine-tuned"])
     assert (made.diagonal() > 0.9).all()
     assert (run / "report.html").read_text().count("data:image/jpeg") == 2
     cli("report", run, "--faces")
     assert (run / "report.html").read_text().count("data:image/jpeg") == 3
 
 
+@pytest.mark.xdist_group("patch")
 def test_the_pretrained_network_is_explained_beside_ours(patched, tmp_path):
     flags = [patched / "run", "--pretrained", "--steps", 2, "--per-class", 8, "--out", tmp_path / "out"]
     assert "started from random weights" in cli("explain", *flags, status=2)

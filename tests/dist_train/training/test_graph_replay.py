@@ -6,8 +6,8 @@ import pytest
 import torch
 import yaml
 
-from dist_train import config
-from dist_train.tasks.task import Task
+from dist_train.config.training import RunSettings
+from dist_train.tasks.task import TrainingTask
 from dist_train.training.engines import speedups
 from dist_train.training.engines.graphs import GraphedStep
 from dist_train.training.engines.plan import StepPlan
@@ -67,7 +67,7 @@ def test_a_graph_is_chosen_and_trains_and_resumes_as_the_plain_step_does(train, 
 
 def stale_inputs(patch):
     backward = GraphedStep.backward
-    patch.setattr(GraphedStep, "backward", lambda step, *_: backward(step, step._images, step._labels))
+    patch.setattr(GraphedStep, "backward", lambda step, _: backward(step, step._inputs))
 
 
 def two_updates(patch):
@@ -75,8 +75,8 @@ def two_updates(patch):
 
 
 def reads_a_value(patch):
-    forward = Task.forward
-    patch.setattr(Task, "forward", lambda *given: (loss := forward(*given)) + 0 * loss.item())
+    forward = TrainingTask.forward
+    patch.setattr(TrainingTask, "forward", lambda *given: (loss := forward(*given)) + 0 * loss.item())
 
 
 def one_gradient_a_little_off(patch):
@@ -120,11 +120,11 @@ def test_a_graph_that_was_demanded_and_fails_is_an_error(train, monkeypatch):
 
 
 def test_a_failed_capture_that_harms_the_device_stops_the_run(train, monkeypatch):
-    forward = Task.forward
+    forward = TrainingTask.forward
 
     class Harmful(graph_replay.Uncapturable):
         def __enter__(self):
-            monkeypatch.setattr(Task, "forward", lambda *given: 2 * forward(*given))
+            monkeypatch.setattr(TrainingTask, "forward", lambda *given: 2 * forward(*given))
             super().__enter__()
 
     graph_replay.install(monkeypatch, Harmful)
@@ -156,7 +156,8 @@ def test_a_long_run_is_compiled_too_unless_that_fails(train, tmp_path, monkeypat
 def test_a_step_with_collectives_or_a_loss_scale_inside_is_never_tried(monkeypatch, caplog, how):
     graph_replay.install(monkeypatch)
     monkeypatch.setattr(speedups.log, "handlers", [caplog.handler])
-    settings, plan = config.resolve({"data": "", "out": ""}), StepPlan("cpu", "bf16")
+    settings = RunSettings(data="", out="", batch_size=64, lr=1e-3, val_images=0, val_split="none", layer_decay=1)
+    settings, plan = settings.for_steps(), StepPlan("cpu", "bf16")
     device = torch.device("cpu")
     assert speedups.worth_trying(settings, plan, device, 1000) == ["cuda_graph", "compile"]
     assert speedups.worth_trying(settings, plan, device, 4) == [] and not caplog.text
@@ -165,25 +166,27 @@ def test_a_step_with_collectives_or_a_loss_scale_inside_is_never_tried(monkeypat
 
 
 @pytest.fixture(scope="module")
-def two_plain_ranks(shard_set, tmp_path_factory):
-    out = tmp_path_factory.mktemp("plain") / "run"
-    Program([*launcher(2), "--data", shard_set, "--out", out, *RUN, *SGD, "--clip-norm", 2]).finish()
-    return out
+def two_ranks(shard_set, tmp_path_factory):
+    """A folder with a plain run and a run for each fault, and what each of those printed."""
+    folder = tmp_path_factory.mktemp("two ranks")
+    command = [*launcher(2, program=["-m", "tests.graph_replay", folder]), "--data", shard_set, *RUN, *SGD]
+    said = Program([*command, "--clip-norm", 2]).finish_each()
+    return folder, dict(zip([*graph_replay.FAULTS, "plain"], said, strict=True))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("fault", "says"),
+    ("fault", "says", "kept", "within"),
     [
-        ("", "--cuda-graph matches the plain step"),
-        ("uncapturable", "since on rank 1, RuntimeError"),
-        ("idle", "since on rank 1, its"),
-        ("slow", "it was no faster"),
+        ("none", "--cuda-graph matches the plain step", ["cuda_graph"], 1e-4),
+        ("uncapturable", "since on rank 1, RuntimeError", [], 0),
+        ("idle", "since on rank 1, its", [], 0),
+        ("slow", "it was no faster", [], 0),
     ],
+    ids=list(graph_replay.FAULTS),
 )
-@pytest.mark.xdist_group("two plain ranks")
-def test_two_ranks_use_graphs_or_fall_back_together(shard_set, two_plain_ranks, tmp_path, fault, says):
-    command = [*launcher(2, program=["-m", "tests.graph_replay", "train"]), "--data", shard_set, "--out", tmp_path]
-    said = Program([*command, *RUN, *SGD, "--clip-norm", 2], {"STAND_IN_FAULT": fault}).finish()
-    assert said.count(says) == 1 and plan_of(tmp_path) == ([] if fault else ["cuda_graph"])
-    assert_same_run(tmp_path, two_plain_ranks, within=0 if fault else 1e-4)
+@pytest.mark.xdist_group("two ranks under the stand-in")
+def test_two_ranks_use_graphs_or_fall_back_together(two_ranks, fault, says, kept, within):
+    folder, said = two_ranks
+    assert said[fault].count(says) == 1 and plan_of(folder / fault) == kept and plan_of(folder / "plain") == []
+    assert_same_run(folder / fault, folder / "plain", within)

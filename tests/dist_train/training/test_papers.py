@@ -7,12 +7,29 @@ import pytest
 import torch
 from torch import nn
 
-from dist_train import FaceLoader, config
+from dist_train.config.recipes import resolve
+from dist_train.data.augment.operations import make_plan
 from dist_train.models import backbones
 from dist_train.models.store import StoredModel
+from dist_train.tasks.target import Classes
+from dist_train.tasks.task import Task
 from dist_train.training.checkpoints import TrainerState
 from dist_train.training.schedule import Schedule
-from tests.support import TINY, Program, cli, largest_gap, last_weights, launcher, losses, metric_lines
+from facetrain import FaceLoader
+from tests.support import (
+    TINY,
+    TINY_STEPS,
+    Program,
+    build,
+    cli,
+    largest_gap,
+    last_weights,
+    launcher,
+    losses,
+    metric_lines,
+    picture,
+    read_json,
+)
 
 AGE = {"label": "age_group", "sampling": "shuffle", "augment": "none", "freeze_trunk": True, "dropout": 0.6}
 AGE |= {"optimizer": "sgd", "batch_size": 256, "momentum": 0.9, "weight_decay": 1e-3, "lr": 0.1, "lr_decay": 0.1}
@@ -24,7 +41,7 @@ SMALL = ["--recipe", "adience", *TINY, "--backbone", "timm/test_resnet", "--labe
 
 
 def recipe(name, **flags):
-    return config.resolve({"recipe": name, "data": "", "out": "", **flags})
+    return resolve({"recipe": name, "data": "", "out": "", **flags})
 
 
 @pytest.mark.parametrize(
@@ -70,7 +87,8 @@ def test_prediction_averages_the_softmax_of_the_centre_bottom_left_and_top_right
     model.crop, images = 224, torch.randint(256, (2, 3, 256, 256), dtype=torch.uint8)
     crops = [images[..., 16:240, 16:240], images[..., 32:, :224], images[..., :224, 32:]]
     assert all(map(torch.equal, model.views(images), crops)) and len(model.views(images)) == 3
-    torch.testing.assert_close(model.probabilities(images), sum(model(crop).softmax(1) for crop in crops) / 3)
+    task = Task(model, Classes("age_group", list("abcde")))
+    torch.testing.assert_close(task.probabilities(images), sum(model(crop).softmax(1) for crop in crops) / 3)
 
 
 @pytest.mark.parametrize("kind", ["cpu", "dali"])
@@ -79,15 +97,21 @@ def test_training_crops_224_of_256_anywhere_and_alike_on_any_number_of_ranks(sha
     whole = FaceLoader(shard_set, image_size=256, **how)
     cropped, second = (FaceLoader(shard_set, crop_fraction=0.875, rank=n - 1, world_size=n, **how) for n in (1, 2))
     large, small, half = (next(loader.steps(3, 4)).images for loader in (whole, cropped, second))
-    for image, crop, (top, left) in zip(large, small, cropped.request(3).crop[1], strict=True):
+
+    def corners_at(step):
+        request = cropped.request(step)
+        return make_plan(np.full(16, 256, np.int32), 256, 1, request.augmentations, request.draws).crop_corner
+
+    for image, crop, (top, left) in zip(large, small, corners_at(3), strict=True):
         assert torch.equal(crop, image[:, top : top + 224, left : left + 224])
-    assert torch.equal(half, small[second.places(3)])
-    corners = np.concatenate([cropped.request(step).crop[1] for step in range(60)])
+    assert torch.equal(half, small[second.positions(3)])
+    corners = np.concatenate([corners_at(step) for step in range(60)])
     assert set(corners[:, 0]) == set(corners[:, 1]) == set(range(33))
 
 
 def test_the_rate_falls_tenfold_at_each_stall_and_stopping_waits_for_the_last_fall():
-    schedule, position, rates = Schedule(recipe("adience"), 10, 1), TrainerState(), []
+    settings = recipe("adience")
+    schedule, position, rates = Schedule(settings, settings.lr, 10, 1), TrainerState(), []
     for score in [0.3, 0.4, 0.4, 0.39, 0.5, *[0.45] * 20]:
         if schedule.out_of_patience(position):
             break
@@ -104,7 +128,7 @@ def test_the_balanced_subset_is_fixed_and_as_large_as_the_smallest_class_allows(
         return loader, np.unique([loader.request(step).rows for step in range(100)])
 
     (loader, rows), everything = used("balanced-subset", 0), used("balanced", 0)[1]
-    assert loader.index.counts(rows).tolist() == [loader.index.counts(everything).min()] * 4
+    assert loader.label.counts(rows).tolist() == [loader.label.counts(everything).min()] * 4
     assert rows.tolist() == used("balanced-subset", 1)[1].tolist() and set(rows) < set(everything)
 
 
@@ -122,8 +146,8 @@ def test_the_trunk_stays_frozen_and_a_resumed_run_keeps_its_rate(shard_set, tmp_
     assert largest_gap(last, last_weights(tmp_path / "parts")) == 0
     assert all(torch.equal(first[name], last[name]) == name.startswith("trunk.") for name in last)
     assert [line["lr"] for line in metric_lines(tmp_path / "whole") if "lr" in line][-1] == pytest.approx(1e-4)
-    about = StoredModel.open(tmp_path / "whole").about
-    assert (about.preprocessing.image_size, about.preprocessing.crop_size, about.head) == (37, 32, [24, 16])
+    metadata = StoredModel.open(tmp_path / "whole").metadata
+    assert (metadata.preprocessing.image_size, metadata.preprocessing.crop_size, metadata.head) == (37, 32, [24, 16])
 
 
 def test_cached_features_are_the_images_own_and_damage_is_noticed(shard_set, tmp_path):
@@ -140,11 +164,28 @@ def test_cached_features_are_the_images_own_and_damage_is_noticed(shard_set, tmp
     assert "Features: 0 " not in cli("train", *flags, *cache, "--seed", 1, "--out", tmp_path / "other trunk")
 
 
+def test_cached_features_cover_a_datasets_own_validation_split(tmp_path):
+    for number, split in enumerate(["train"] * 32 + ["val"] * 8 + ["test"] * 6):
+        picture(tmp_path / f"photos/{split}/{'ab'[number % 2]}/{number}.jpg", number)
+    build(tmp_path / "photos", tmp_path / "set", "--format", "folder", "--detector", "none")
+    flags = ["--data", tmp_path / "set", *TINY, "--freeze-trunk", "--augment", "none", "--max-steps", 4]
+    said = cli("train", *flags, "--feature-cache", tmp_path / "features", "--out", tmp_path / "cached")
+    assert "is validated on val" in said and "Features: 40 images" in said
+    cli("train", *flags, "--out", tmp_path / "plain")
+    cached, plain = (
+        [line["val_accuracy"] for line in metric_lines(tmp_path / name) if "val_accuracy" in line]
+        for name in ("cached", "plain")
+    )
+    assert cached and cached == plain
+    assert read_json(tmp_path / "cached/test/metrics.json")["n"] == 6
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("config_name", ["cpu", "zero3"])
-def test_a_frozen_trunk_trains_alike_on_two_ranks(shard_set, tmp_path, config_name):
-    flags = ["--data", shard_set, *SMALL, "--dropout", 0, "--feature-cache", tmp_path / "features", "--max-steps", 20]
-    flags = flags if config_name == "cpu" else [*flags[:-4], *flags[-2:]]
+@pytest.mark.parametrize(("config_name", "cached"), [("cpu", True), ("zero3", False)])
+def test_a_frozen_trunk_trains_alike_on_two_ranks(shard_set, tmp_path, config_name, cached):
+    flags = ["--data", shard_set, *SMALL, "--dropout", 0, "--max-steps", 20]
+    if cached:
+        flags += ["--feature-cache", tmp_path / "features"]
     Program([*launcher(2, config_name), *flags, "--out", tmp_path / "two"]).finish()
     cli("train", *flags, "--out", tmp_path / "one")
     assert largest_gap(last_weights(tmp_path / "one"), last_weights(tmp_path / "two")) < 1e-5
@@ -152,7 +193,7 @@ def test_a_frozen_trunk_trains_alike_on_two_ranks(shard_set, tmp_path, config_na
 
 def test_a_run_starts_from_an_earlier_one_with_its_backbone_and_outlives_it(run, shard_set, tmp_path):
     earlier = shutil.copytree(run, tmp_path / "earlier")
-    flags = ["--data", shard_set, "--out", tmp_path / "new", *TINY[4:], "--weights", earlier, "--freeze-trunk"]
+    flags = ["--data", shard_set, "--out", tmp_path / "new", *TINY_STEPS, "--weights", earlier, "--freeze-trunk"]
     assert "Leave --backbone out" in cli("train", *flags, "--backbone", "resnet34", status=2)
     cli("train", *flags, "--max-steps", 2)
     old, new = StoredModel.open(run).classifier().network.state_dict(), last_weights(tmp_path / "new")

@@ -7,12 +7,12 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from dist_train.data import sizing
-from dist_train.models.classifier import Classifier
+from dist_train.config import sizing
+from dist_train.runs.folder import RunFolder
 from dist_train.runtime.hardware import inference_batch_size
+from dist_train.tasks.task import Task
 from dist_train.training import interrupts, saver
 from dist_train.training.outline import faster_on_gpus
-from dist_train.training.run import RunFolder
 from tests.support import TINY, build, cli, contents, losses, metric_lines, picture, read_json
 
 
@@ -162,27 +162,14 @@ def test_the_fast_recipe_freezes_the_first_layers_and_its_length_is_fixed(train,
 def test_checkpoints_written_in_the_background_are_the_same_and_their_failure_is_reported(
     shard_set, tmp_path, monkeypatch
 ):
-    flags = [
-        "train",
-        "--data",
-        shard_set,
-        *TINY,
-        "--backbone",
-        "timm/test_resnet",
-        "--dropout",
-        0.3,
-        "--max-steps",
-        12,
-        "--checkpoint-steps",
-        1,
-        "--out",
-    ]
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")  # Two runs on a GPU differ in their last bits.
+    flags = ["train", "--data", shard_set, *TINY, "--backbone", "timm/test_resnet", "--dropout", 0.3]
+    flags += ["--max-steps", 12, "--checkpoint-steps", 1, "--out"]
     cli(*flags, tmp_path / "at once")
     monkeypatch.setattr(saver, "BACKGROUND_FROM", 0)
     cli(*flags, tmp_path / "behind")
-    if not torch.cuda.is_available():
-        for part in ("checkpoints", "model"):
-            assert contents(tmp_path / "behind" / part) == contents(tmp_path / "at once" / part)
+    for part in ("checkpoints", "model"):
+        assert contents(tmp_path / "behind" / part) == contents(tmp_path / "at once" / part)
     (tmp_path / "behind/checkpoints/.step-000000013.new.partial").write_text("in the way")
     assert "File exists" in cli(*flags, tmp_path / "behind", "--max-steps", 13, status=2)
     assert not (tmp_path / "behind/result.json").exists()
@@ -231,10 +218,8 @@ def test_a_sample_of_the_held_out_rows_is_weighted_as_the_whole(train, tmp_path)
 
 
 def test_validation_does_not_use_the_training_batch(train, monkeypatch):
-    sizes, probabilities = [], Classifier.probabilities
-    monkeypatch.setattr(
-        Classifier, "probabilities", lambda *given: sizes.append(len(given[1])) or probabilities(*given)
-    )
+    sizes, probabilities = [], Task.probabilities
+    monkeypatch.setattr(Task, "probabilities", lambda *given: sizes.append(len(given[1])) or probabilities(*given))
     train("--batch-size", 4, "--max-steps", 1, "--val-fraction", 0.3)
     assert sizes[0] == 64
     assert [inference_batch_size(size, torch.device("cuda")) for size in (110, 224, 256, 1024)] == [512, 128, 128, 16]
@@ -258,14 +243,14 @@ def test_a_run_holds_on_to_the_data_that_it_opened(train, shard_set, run, tmp_pa
         data.symlink_to(shard_set)
     else:
         shutil.copytree(shard_set, data)
-    start = RunFolder.start
+    write_config = RunFolder.write_config
 
-    def start_and_swap(*given):
-        start(*given)
+    def write_and_swap(*given):
+        write_config(*given)
         data.rename(tmp_path / "moved")
         data.symlink_to(other)
 
-    monkeypatch.setattr(RunFolder, "start", start_and_swap)
+    monkeypatch.setattr(RunFolder, "write_config", write_and_swap)
     train("--max-steps", 30, "--lr", 0.003, data=data)
     found, expected = (read_json(folder / "test/metrics.json") for folder in (tmp_path / "run", run))
     assert (found["n"], found["data_fingerprint"]) == (expected["n"], expected["data_fingerprint"])

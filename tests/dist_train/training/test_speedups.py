@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from dist_train.tasks.task import Task
+from dist_train.tasks.task import TrainingTask
 from dist_train.training.engines import speedups
 from tests.support import TINY, Program, cli, largest_gap, last_weights, launcher, losses
 
@@ -47,14 +47,19 @@ def test_a_faster_step_trains_and_resumes_as_the_plain_one_does(shard_set, tmp_p
     def distance(one, other):
         return torch.cat([(one[key] - other[key]).flatten() for key in one if key.endswith("weight")]).norm()
 
-    assert distance(fast, plain) < (0.2 if "bf16" in how else 0.02) * distance(plain, start)
+    allowed = 0.02 * distance(plain, start)
+    if "bf16" in how:  # Two ways of rounding should each lie about as far from fp32 as the other.
+        cli("train", *flags, "--precision", "fp32", "--out", tmp_path / "exact", "--max-steps", 12)
+        rounding = distance(plain, last_weights(tmp_path / "exact"))
+        allowed = min(2 * rounding, 0.2 * distance(plain, start))
+    assert distance(fast, plain) < allowed
     assert dict(losses(tmp_path / "fast")) == pytest.approx(dict(losses(tmp_path / "plain")), abs=0.03)
 
 
 @pytest.mark.gpu
 def test_a_step_that_cannot_be_captured_falls_back_to_the_plain_one(shard_set, tmp_path, monkeypatch):
-    loss = Task.forward
-    monkeypatch.setattr(Task, "forward", lambda *given: (value := loss(*given)) + 0 * value.item())
+    loss = TrainingTask.forward
+    monkeypatch.setattr(TrainingTask, "forward", lambda *given: (value := loss(*given)) + 0 * value.item())
     monkeypatch.setattr(speedups, "GRAPH_FROM", 1)
     said = cli("train", "--data", shard_set, "--out", tmp_path, *RUN, "--cuda-graph", "auto", "--max-steps", 5)
     assert "Not using --cuda-graph" in said and len(losses(tmp_path)) == 5
