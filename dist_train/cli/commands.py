@@ -14,7 +14,7 @@ from pathlib import Path
 from dist_train.cli.flags import given_settings
 from dist_train.cli.relaunch import become_the_ranks_asked_for
 from dist_train.config import recipes, templates
-from dist_train.runtime.process import is_main_process
+from dist_train.runtime.process import importing_torch, is_main_process
 from shards.common.progress import log
 from shards.errors import FacetrainError
 
@@ -62,14 +62,16 @@ def train(arguments: Namespace) -> None:
     settings = given_settings(arguments)
     recipes.resolve(settings)  # A wrong value is refused before the seconds that importing torch takes.
     become_the_ranks_asked_for(arguments.words)
-    from dist_train.pipelines.train import train
+    with importing_torch():
+        from dist_train.pipelines.train import train
 
     _print_once(train(dry_run=arguments.dry_run, **settings))
 
 
 def experiment(arguments: Namespace) -> None:
     """Do a grid of runs, and tabulate them. Any flag of `train` applies to every run."""
-    from dist_train.pipelines.experiment import RunsFailed, experiment
+    with importing_torch():
+        from dist_train.pipelines.experiment import RunsFailed, experiment
 
     try:
         print(experiment(arguments.name, **given_settings(arguments)))
@@ -83,7 +85,8 @@ def experiment_run(arguments: Namespace) -> None:
     if arguments.attached:
         threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     become_the_ranks_asked_for(arguments.words)
-    from dist_train.pipelines.experiment import do_planned_run
+    with importing_torch():
+        from dist_train.pipelines.experiment import do_planned_run
 
     _print_once(do_planned_run(arguments.folder, arguments.name))
 
@@ -113,28 +116,32 @@ def compare(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     """Find the face in each photo, and write its box and probabilities."""
-    from dist_train.pipelines.predict import predict
+    with importing_torch():
+        from dist_train.pipelines.predict import predict
 
     print(predict(arguments.run, arguments.sources, **given_settings(arguments)))
 
 
 def explain(arguments: Namespace) -> None:
     """Draw average faces, class activation maps, and the images that most excite each output."""
-    from dist_train.pipelines.explain import explain
+    with importing_torch():
+        from dist_train.pipelines.explain import explain
 
     print(explain(arguments.run, **given_settings(arguments)))
 
 
 def report(arguments: Namespace) -> None:
     """Write the report of a run or an experiment again, from what is there now."""
-    from dist_train.pipelines.report import report
+    with importing_torch():
+        from dist_train.pipelines.report import report
 
     print(report(arguments.folder, **given_settings(arguments)))
 
 
 def export(arguments: Namespace) -> None:
     """Write a model as ONNX, with its normalisation and class names."""
-    from dist_train.pipelines.export import export
+    with importing_torch():
+        from dist_train.pipelines.export import export
 
     print(export(arguments.run, **given_settings(arguments)))
 
@@ -195,6 +202,7 @@ def demo(arguments: Namespace) -> None:
     log.info(f"\n$ facetrain shards build {photos} --format csv --detector boxes --out {data}")
     print(build(photos, format="csv", detector="boxes", out=data))
     log.info(f"\n$ facetrain train --data {data} --out {run} --recipe demo")
-    from dist_train.pipelines.train import train
+    with importing_torch():
+        from dist_train.pipelines.train import train
 
     print(train(data, out=run, recipe="demo"))

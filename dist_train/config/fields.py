@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic.fields import FieldInfo
 
-from shards.common.options import ValueHint, Settings
+from shards.common.options import Settings, ValueHint
 
 
 class SettingInfo(NamedTuple):

@@ -76,7 +76,7 @@ class RunSettings(TrainSettings):
 class LoaderSettings(BatchSettings, SplitSettings, StorageSettings):
     """The settings of a loader. It serves any split, so two of them take more values than in a run."""
 
-    sampling: Sampling | Literal["once"] | None = Field(  # type: ignore[assignment]
+    sampling: Literal[Sampling, "once"] | None = Field(  # type: ignore[assignment]
         None, description="each class's share of a batch (default: `auto` for training, else `once`: each row in turn)"
     )
     augment: AugmentationPreset | None = Field(  # type: ignore[assignment]

@@ -55,11 +55,11 @@ class FaceSet:
             return framing
         from shards.faces.framing import (  # It brings ONNX Runtime, which a loader can do without.
             measured,
-            sample_places,
+            sample_positions,
         )
 
         shard_count = len(self.index.shards)
         step = -(-shard_count // SHARDS_SAMPLED)
         rows = self.index.rows_of_shards(range(0, shard_count, step))
-        jpegs, _ = SampleReader(self.index, self.store).read(rows[sample_places(len(rows))])
+        jpegs, _ = SampleReader(self.index, self.store).read(rows[sample_positions(len(rows))])
         return measured(framing, jpegs)

@@ -21,7 +21,7 @@ from dist_train.data.faces import FaceSet
 from dist_train.data.framing import zoom_for
 from dist_train.data.prefetch import Prefetcher
 from dist_train.data.randomness import seed_for
-from dist_train.data.sampling.dealing import places_of_rank
+from dist_train.data.sampling.dealing import positions_of_rank
 from dist_train.data.sampling.sampler import Sampler
 from dist_train.data.splitting.names import TRAIN_NAMES
 from dist_train.data.splitting.splits import VERSION, Splits
@@ -123,7 +123,7 @@ class Loader:
 
     def positions(self, step: int) -> NDArray[np.intp]:
         """Where this rank's samples stand in the global batch of `step`."""
-        return places_of_rank(step, self.batch_size, self._rank, self._world_size)
+        return positions_of_rank(step, self.batch_size, self._rank, self._world_size)
 
     def request(self, step: int) -> Request:
         """What this rank's batch of `step` holds, and how it is augmented."""

@@ -57,7 +57,7 @@ def class_name_notes(outcomes: Outcomes) -> Iterator[str]:
 
     not_ranges = [name for name in outcomes.classes if not ages.span(name)]
     has_some_range = len(not_ranges) < len(outcomes.classes)
-    if has_some_range and not outcomes.places:
+    if has_some_range and not outcomes.order:
         yield (
             f"There is no one-off accuracy, since {not_ranges[0]} is not a range of ages. Give --classes and --ordered."
         )

@@ -17,11 +17,11 @@ from shards.errors import InputError
 from shards.groups import Ints
 from shards.tables import name_key
 
-__all__ = ["KEYS", "OUR_COLUMNS", "Predictions", "read_predictions"]
+__all__ = ["KEYS", "OUR_COLUMNS", "ScorableTable", "read_predictions"]
 
 
 @dataclass
-class Predictions:
+class ScorableTable:
     """The rows of a table that can be scored, with an account of those that cannot."""
 
     outcomes: Outcomes
@@ -37,7 +37,7 @@ def read_predictions(
     classes: Sequence[str] = (),
     class_map: Path | None = None,
     ordered: bool = False,
-) -> Predictions:
+) -> ScorableTable:
     """Read a table of predictions, and match its true and predicted classes to the model's.
 
     `label` names the column of true classes, and `by` the columns to group the scores by. `classes` are the model's,
@@ -59,7 +59,7 @@ def read_predictions(
     group_columns = [name_key(name) for name in by]
     outcomes = Outcomes(
         classes=class_names,
-        places=ages.places(class_names, ordinal=ordered),
+        order=ages.class_order(class_names, ordinal=ordered),
         truth=truth[is_scored],
         predicted=predicted[is_scored],
         identities=_identities(table)[is_scored],
@@ -73,7 +73,7 @@ def read_predictions(
     ]
     scored_rows = np.flatnonzero(is_scored).tolist()
     keys = {column: [names[row] for row in scored_rows] for column, names in table.keys.items()}
-    return Predictions(outcomes, keys, _count_not_scored(table, truth, is_unpredicted), notes)
+    return ScorableTable(outcomes, keys, _count_not_scored(table, truth, is_unpredicted), notes)
 
 
 def _identities(table: PredictionTable) -> Ints:

@@ -8,14 +8,14 @@ import numpy as np
 
 from dist_train.experiments.definition import Study
 from dist_train.experiments.folder import ResultRow
-from dist_train.scores.formatting import Figure, metric_figure
+from dist_train.reporting.figures import Range
+from dist_train.scores.formatting import ShownScore, show_metric
 from dist_train.scores.metrics import METRICS
 from dist_train.scores.types import Measures, Scores
 from shards.tables import name_key
 
 PAPER = "reported by the paper"
 PER_CLASS, ERROR, TIME = "accuracy per class", "error per class", "ms for 64 images"  # Panels of the chart.
-Range = tuple[float, float, float]  # A value, and the ends of its interval or of its ±.
 
 
 class Cell(NamedTuple):
@@ -23,7 +23,7 @@ class Cell(NamedTuple):
 
     panel: str  # The part of the chart that shows it.
     numbers: Range
-    figure: Figure
+    shown: ShownScore
 
 
 class Line(NamedTuple):
@@ -74,12 +74,12 @@ class StudyTable:
     def header(self) -> list[str]:
         return [*(axis.replace("_", " ") for axis in self.axes), "images", *self._panel_of_column, *self._paper_columns]
 
-    def figures(self, line: Line) -> list[Figure]:
+    def shown_cells(self, line: Line) -> list[ShownScore]:
         """A line's count of images, and its scores."""
-        images = Figure(f"{line.images:,}" if line.images else "no result")
+        images = ShownScore(f"{line.images:,}" if line.images else "no result")
         return [
             images,
-            *(line.cells[name].figure if name in line.cells else Figure("-") for name in self._panel_of_column),
+            *(line.cells[name].shown if name in line.cells else ShownScore("-") for name in self._panel_of_column),
         ]
 
     def paper_cells(self, line: Line) -> list[str]:
@@ -95,7 +95,9 @@ class StudyTable:
 
     def text(self) -> list[list[str]]:
         """The header and the lines, as they are shown."""
-        rows = [[*line.labels.values(), *map(str, self.figures(line)), *self.paper_cells(line)] for line in self.lines]
+        rows = [
+            [*line.labels.values(), *map(str, self.shown_cells(line)), *self.paper_cells(line)] for line in self.lines
+        ]
         return [self.header(), *rows]
 
     def numbers(self) -> list[list[Any]]:
@@ -136,7 +138,7 @@ def _cells(study: Study, scores: Scores, milliseconds: float | None) -> Iterator
             yield ERROR, _plus_minus_cell(ERROR, scores.error_mean, scores.error_std, ".1%")
         elif column == "batch_time":
             if milliseconds:
-                yield TIME, Cell(TIME, (milliseconds, milliseconds, milliseconds), Figure(f"{milliseconds:,.1f}"))
+                yield TIME, Cell(TIME, (milliseconds, milliseconds, milliseconds), ShownScore(f"{milliseconds:,.1f}"))
         elif scores.estimate(column):
             title = METRICS[column].title
             yield title, _metric_cell(title, scores, column)
@@ -146,12 +148,12 @@ def _metric_cell(panel: str, scores: Measures, metric: str) -> Cell:
     estimate = scores.estimate(metric)
     assert estimate and estimate.interval
     low, high = estimate.interval
-    return Cell(panel, (estimate.value, low, high), metric_figure(scores, metric))
+    return Cell(panel, (estimate.value, low, high), show_metric(scores, metric))
 
 
 def _plus_minus_cell(panel: str, value: float, spread: float, number_format: str) -> Cell:
     text = f"{value:{number_format}} ± {spread:{number_format}}"
-    return Cell(panel, (value, value - spread, value + spread), Figure(text))
+    return Cell(panel, (value, value - spread, value + spread), ShownScore(text))
 
 
 def _mean(labels: dict[str, str], lines: Sequence[Line]) -> Line:

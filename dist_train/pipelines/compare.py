@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dist_train.config.keywords import StrPath
 from dist_train.evaluation.compare import PairedScores, paired_scores
-from dist_train.pipelines.result import NotebookView, Result, Table
+from dist_train.pipelines.result import NotebookTable, NotebookView, Result
 from dist_train.runtime.process import library_call
 
 
@@ -27,7 +27,7 @@ class Comparison(Result):
 
     def _notebook_view(self) -> NotebookView:
         return NotebookView(
-            heading=self.scores.heading(), tables=[Table("", self.scores.table())], notes=self.scores.notes()
+            heading=self.scores.heading(), tables=[NotebookTable("", self.scores.table())], notes=self.scores.notes()
         )
 
 

@@ -12,7 +12,7 @@ from dist_train.evaluation.table import as_file, score_table
 from dist_train.pipelines.result import NotebookView, Result
 from dist_train.reporting.pages import write_page
 from dist_train.runs import evaluations
-from dist_train.runtime.process import library_call
+from dist_train.runtime.process import importing_torch, library_call
 from dist_train.scores import formatting
 from dist_train.scores.types import Scores
 from shards.common.options import Settings, validated
@@ -80,10 +80,10 @@ def _evaluate_table(table: Any, settings: Mapping[str, Any]) -> Evaluation:
 
 
 def _evaluate_model(run: Path, settings: EvaluateSettings) -> Evaluation:
-    # These bring torch, which takes seconds to import, and which a table does not need.
-    from dist_train.data.faces import FaceSet
-    from dist_train.evaluation.model import score_model
-    from dist_train.runtime.joining import join_ranks
+    with importing_torch():  # That takes seconds, and a table does not need it.
+        from dist_train.data.faces import FaceSet
+        from dist_train.evaluation.model import score_model
+        from dist_train.runtime.joining import join_ranks
 
     with join_ranks() as ranks:
         if settings.out:

@@ -20,7 +20,7 @@ from dist_train.experiments.folder import ExperimentFolder, ExperimentPlan, Plan
 from dist_train.experiments.planning import make_plan
 from dist_train.experiments.summary import ExperimentSummary, summarise
 from dist_train.models import backbones
-from dist_train.pipelines.result import NotebookView, Result, Table
+from dist_train.pipelines.result import NotebookTable, NotebookView, Result
 from dist_train.pipelines.train import Run, train_on
 from dist_train.runtime.joining import join_ranks
 from dist_train.runtime.process import library_call
@@ -78,7 +78,7 @@ class Experiment(Result):
         studies = self._outcome.studies.values()
         return NotebookView(
             heading=self._outcome.pointer(),
-            tables=[Table(study.title, study.table.text()) for study in studies],
+            tables=[NotebookTable(study.title, study.table.text()) for study in studies],
             pictures={study.title: study.figure for study in studies if study.figure},
             notes=[note for study in studies for note in study.notes],
         )

@@ -15,7 +15,7 @@ from dist_train.config.commands import PredictSettings
 from dist_train.config.fields import settings_of
 from dist_train.config.keywords import StrPath, takes_settings
 from dist_train.models.store import StoredModel
-from dist_train.pipelines.result import NotebookView, Result, Table
+from dist_train.pipelines.result import NotebookTable, NotebookView, Result
 from dist_train.prediction.boxes import BOX_COLUMNS, with_boxes
 from dist_train.prediction.inputs import CUT_SHORT, PhotoInput, PhotoSources, as_list, inputs
 from dist_train.prediction.journal import Journal
@@ -83,7 +83,7 @@ class Predictions(Result, Sequence[Prediction]):
             rows.append([face.source, face.status, face.predicted or "", *probabilities])
         notes = [f"These are the first {ROWS_SHOWN} of {len(self):,}."] if len(self) > ROWS_SHOWN else []
         header = ["source", "status", "predicted", *self.classes]
-        return NotebookView(heading=str(self), tables=[Table("", [header, *rows])], notes=notes)
+        return NotebookView(heading=str(self), tables=[NotebookTable("", [header, *rows])], notes=notes)
 
 
 @library_call()

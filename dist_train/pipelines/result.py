@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dist_train.scores.types import Scores
 
 
-class Table(NamedTuple):
+class NotebookTable(NamedTuple):
     """A table in a notebook. Its first row is the header."""
 
     title: str
@@ -24,7 +24,7 @@ class NotebookView(NamedTuple):
     heading: str = ""
     text: str = ""  # Set as on a terminal.
     scores: "Scores | None" = None
-    tables: Sequence[Table] = ()
+    tables: Sequence[NotebookTable] = ()
     pictures: Mapping[str, str] = {}  # Data URLs, by their captions.
     notes: Sequence[str] = ()
 

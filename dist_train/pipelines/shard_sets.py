@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dist_train.pipelines.result import NotebookView, Result, Table
+from dist_train.pipelines.result import NotebookTable, NotebookView, Result
 from shards import info
 from shards.errors import InputError
 from shards.format import MANIFEST, ShardSet
@@ -53,7 +53,7 @@ class Shards(Result):
         if not self.is_finished:
             return NotebookView(heading=str(self))
         heading, *notes = info.overview(self._data) + info.rejections_and_copies(self._data)
-        tables = [Table("", info.label_table(self._data, label)) for label in self.labels]
+        tables = [NotebookTable("", info.label_table(self._data, label)) for label in self.labels]
         return NotebookView(heading=heading, tables=tables, notes=[f"{note.rstrip('.')}." for note in notes])
 
 

@@ -56,7 +56,7 @@ def _on_data(metadata: ModelMetadata) -> Iterator[str]:
 def _on_errors(test: Scores) -> Iterator[str]:
     yield markdown_text(f"{formatting.headline(test)}.")
     yield from map(markdown_text, formatting.findings(test))
-    rows = [[name, f"{scores.n:,}", str(formatting.figure(_error(scores)))] for name, scores in test.per_class.items()]
+    rows = [[name, f"{scores.n:,}", str(formatting.show(_error(scores)))] for name, scores in test.per_class.items()]
     yield markdown([["class", "test images", "error"], *rows])
     for title, breakdown in test.by.items():
         for gap in formatting.gaps(breakdown):

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
-Estimate = tuple[float, float, float]  # The value, and the ends of its interval.
+Range = tuple[float, float, float]  # The value, and the ends of its interval.
 LogLines = Sequence[Mapping[str, Any]]
 
 # matplotlib reads its settings both when a chart is made and when it is saved, so both happen in a context with these.
@@ -101,7 +101,7 @@ def _draw_curve_panel(axes: Axes, title: str, series: Mapping[str, str], lines: 
 def estimates(
     heading: str,
     labels: Sequence[str],
-    panels: Mapping[str, Mapping[str, Sequence[Estimate | None]]],
+    panels: Mapping[str, Mapping[str, Sequence[Range | None]]],
     percent: Sequence[str],
 ) -> Figure:
     """Chart estimates as dots with their intervals: a row for each label, and a panel for each measure.
@@ -130,7 +130,7 @@ def estimates(
     return figure
 
 
-def _draw_estimates(axes: Axes, series: Sequence[Sequence[Estimate | None]], row_count: int) -> list[ErrorbarContainer]:
+def _draw_estimates(axes: Axes, series: Sequence[Sequence[Range | None]], row_count: int) -> list[ErrorbarContainer]:
     """Draw each series at its own height within the rows, and return their handles for a legend."""
     blank = (np.nan, np.nan, np.nan)
     handles = []

@@ -1,6 +1,7 @@
 """Borrowing the caller's process for a call of the library, and leaving it as it was. Nothing here imports torch."""
 
 import functools
+import gc
 import logging
 import multiprocessing
 import os
@@ -31,6 +32,23 @@ def claim_for_command_line() -> None:
 
 def is_command_line() -> bool:
     return _is_command_line
+
+
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """On the command line, keep the garbage collector away from the modules that are imported within.
+
+    They never become garbage, and scanning them, as they are made and again at the exit, takes a second or two.
+    """
+    if not _is_command_line:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def is_main_process() -> bool:

@@ -45,7 +45,7 @@ class Activity(StrEnum):
     IDLE = auto()  # Waiting for the others between steps, which may rightly take any time.
 
 
-class Report(NamedTuple):
+class Heartbeat(NamedTuple):
     """What a rank last wrote to the store. The defaults stand for a rank that has written nothing yet."""
 
     host: str = ""
@@ -73,7 +73,7 @@ class Watchdog:
 
         # What it reads there:
         watched_ranks = range(count) if rank == 0 else [0]
-        self._reports = dict.fromkeys(watched_ranks, Report())
+        self._reports = dict.fromkeys(watched_ranks, Heartbeat())
         self._failure: tuple[int, str | None] | None = None  # Another rank's status and message.
         self._exit_status: int | None = None
 
@@ -138,7 +138,7 @@ class Watchdog:
                     return
 
     def _write_to(self, store: distributed.Store, heartbeat: int) -> None:
-        report = Report(socket.gethostname(), heartbeat, *self._activity)
+        report = Heartbeat(socket.gethostname(), heartbeat, *self._activity)
         store.set(str(self._rank), json.dumps(report))
         for key, value in self._outbox.copy().items():
             store.compare_set(key, UNSET, value)  # The first rank to set a key decides its value.
@@ -148,7 +148,8 @@ class Watchdog:
         self._failure = failure
         self._exit_status = exit_status
         self._reports = {
-            rank: Report(*fields) if fields else Report() for rank, fields in zip(self._reports, reports, strict=True)
+            rank: Heartbeat(*fields) if fields else Heartbeat()
+            for rank, fields in zip(self._reports, reports, strict=True)
         }
 
     def _watch(self) -> None:

@@ -69,7 +69,7 @@ def range_holding(years: str, classes: Sequence[str]) -> int | None:
     return holding[0] if holding else None
 
 
-def places(classes: Sequence[str], ordinal: bool) -> list[int] | None:
+def class_order(classes: Sequence[str], ordinal: bool) -> list[int] | None:
     """Return each class's position from lowest to highest, or None if the classes have no order.
 
     Ranges go by age, however they are listed. Other classes go as listed if they are `ordinal`. Failing that, three or

@@ -14,7 +14,7 @@ LEARNED_NOTHING = (
 MAX_ROWS, MAX_CELLS = 60, 24  # On the terminal.
 
 
-class Figure(NamedTuple):
+class ShownScore(NamedTuple):
     """A number as it is shown, and its 95% interval. A page sets the two apart, and plain text joins them."""
 
     value: str
@@ -24,27 +24,27 @@ class Figure(NamedTuple):
         return f"{self.value} ({self.interval})" if self.interval else self.value
 
 
-def figure(estimate: Estimate | None, number_format: str = ".1%") -> Figure:
+def show(estimate: Estimate | None, number_format: str = ".1%") -> ShownScore:
     if not estimate:
-        return Figure("-")
+        return ShownScore("-")
     ends = [format(end, number_format) for end in estimate.interval or ()]
-    return Figure(format(estimate.value, number_format), " to ".join(ends))
+    return ShownScore(format(estimate.value, number_format), " to ".join(ends))
 
 
-def metric_figure(scores: Measures, metric: str) -> Figure:
-    return figure(scores.estimate(metric), METRICS[metric].number_format)
+def show_metric(scores: Measures, metric: str) -> ShownScore:
+    return show(scores.estimate(metric), METRICS[metric].number_format)
 
 
-def figures(scores: Measures) -> dict[str, Figure]:
+def show_metrics(scores: Measures) -> dict[str, ShownScore]:
     """Each metric that the images have, by its title."""
-    return {metric.title: metric_figure(scores, name) for name, metric in METRICS.items() if scores.estimate(name)}
+    return {metric.title: show_metric(scores, name) for name, metric in METRICS.items() if scores.estimate(name)}
 
 
 class ScoreTable(NamedTuple):
     """The scores of several classes or groups."""
 
     header: list[str]
-    rows: dict[str, list[Figure]]
+    rows: dict[str, list[ShownScore]]
 
 
 def table(members: Mapping[str, Measures]) -> ScoreTable:
@@ -55,12 +55,14 @@ def table(members: Mapping[str, Measures]) -> ScoreTable:
     rows = {}
     for name, scores in members.items():
         counts = [scores.n, scores.identities] if shows_identities else [scores.n]
-        rows[name] = [Figure(f"{count:,}") for count in counts] + [metric_figure(scores, metric) for metric in metrics]
+        rows[name] = [ShownScore(f"{count:,}") for count in counts] + [
+            show_metric(scores, metric) for metric in metrics
+        ]
     return ScoreTable(header + [METRICS[name].title for name in metrics], rows)
 
 
 def _listed(scores: Measures) -> str:
-    return ", ".join(f"{title} {shown}" for title, shown in figures(scores).items())
+    return ", ".join(f"{title} {shown}" for title, shown in show_metrics(scores).items())
 
 
 def headline(scores: Scores) -> str:
@@ -98,7 +100,7 @@ def findings(scores: Scores) -> Iterator[str]:
 
 
 def _describe_cell(cell: WorstCell) -> str:
-    accuracy = figure(Estimate(cell.accuracy, cell.interval))
+    accuracy = show(Estimate(cell.accuracy, cell.interval))
     return f"class {cell.class_name} where {cell.by} is {cell.group}, accuracy {accuracy} on {cell.n:,} image(s)"
 
 

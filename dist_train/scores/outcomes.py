@@ -31,7 +31,7 @@ class Outcomes:
     """The true and the predicted class of each image, as indices into `classes`, and what else is known of it."""
 
     classes: Sequence[str]
-    places: Sequence[int] | None  # Each class's position from lowest to highest, if they have an order.
+    order: Sequence[int] | None  # Each class's position from lowest to highest, if they have an order.
     truth: Ints
     predicted: Ints
     identities: Ints  # An image of nobody known has a number of its own.
@@ -42,7 +42,7 @@ class Outcomes:
         """Return the outcomes of the `wanted` images."""
         return Outcomes(
             self.classes,
-            self.places,
+            self.order,
             self.truth[wanted],
             self.predicted[wanted],
             self.identities[wanted],
@@ -58,9 +58,9 @@ class Outcomes:
     @cached_property
     def error(self) -> NDArray[np.int64] | None:
         """How many classes too high each prediction is, or None if the classes have no order."""
-        if not self.places:
+        if not self.order:
             return None
-        return np.take(self.places, self.predicted) - np.take(self.places, self.truth)
+        return np.take(self.order, self.predicted) - np.take(self.order, self.truth)
 
     @cached_property
     def largest_error(self) -> int:
@@ -68,11 +68,11 @@ class Outcomes:
 
         That is the largest possible. Among many classes it is the largest seen, provided that there were enough images.
         """
-        if not self.places or self.error is None:
+        if not self.order or self.error is None:
             return 1
-        if len(self.places) > MANY_CLASSES and len(self.truth) >= MANY_IMAGES:
+        if len(self.order) > MANY_CLASSES and len(self.truth) >= MANY_IMAGES:
             return max(1, int(np.abs(self.error).max()))
-        return max(1, max(self.places))
+        return max(1, max(self.order))
 
 
 def partition(codes: Ints) -> dict[int, NDArray[np.intp]]:

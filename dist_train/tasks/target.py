@@ -84,14 +84,14 @@ class Classes(Target):
 class OrderedClasses(Classes):
     """Classes such as age groups. They are learned as any others are, and near misses are scored too."""
 
-    ranks: Sequence[int]
+    positions: Sequence[int]  # Of each class, from lowest to highest.
 
     @property
     def order(self) -> Sequence[int]:
-        return self.ranks
+        return self.positions
 
 
 def target_for(name: str, classes: Sequence[str], *, ordinal: bool) -> Classes:
     """The target of a label. Its classes have an order if the dataset says so, or if they are named as ages."""
-    order = ages.places(classes, ordinal)
+    order = ages.class_order(classes, ordinal)
     return OrderedClasses(name, classes, order) if order else Classes(name, classes)

@@ -25,7 +25,7 @@ from shards.common.progress import Progress
 from shards.common.workers import ordered_map, process_pool
 from shards.errors import InputError, differences, unknown_name
 from shards.faces.crop import face_ratio
-from shards.faces.framing import measured, sample_places
+from shards.faces.framing import measured, sample_positions
 from shards.format import DUPLICATES, INDEX, MANIFEST, REJECTED, WORK, Framing, Manifest, Shard, Summary
 from shards.groups import Ints
 from shards.settings import BuildSettings
@@ -157,7 +157,7 @@ def _stated_framing(settings: BuildSettings, known_ratios: dict[str, float], sum
 
 def _crops_to_measure(inputs: InputTable) -> list[bytes]:
     by_key = inputs.kept[np.argsort(inputs.key[inputs.kept])]
-    return inputs.read_jpegs(by_key[sample_places(len(by_key))])
+    return inputs.read_jpegs(by_key[sample_positions(len(by_key))])
 
 
 def _index_piece(out: Path, shard_number: int) -> Path:

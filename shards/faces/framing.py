@@ -52,7 +52,7 @@ def is_usual(found: Placement, usual: Measurement) -> bool:
     return bool(abs(growth) <= size_tolerance and offset <= offset_tolerance)
 
 
-def sample_places(count: int) -> list[int]:
+def sample_positions(count: int) -> list[int]:
     """Return which of `count` crops to measure, in an order whose first few are spread over all of them."""
     evenly_spaced = np.linspace(0, count, min(count, SAMPLE_SIZE), endpoint=False).astype(int)
     return [int(position) for start in range(SAMPLE_PASSES) for position in evenly_spaced[start::SAMPLE_PASSES]]

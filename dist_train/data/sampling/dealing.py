@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from dist_train.data.randomness import seed_for
 
 
-def places_of_rank(step: int, batch_size: int, rank: int, world_size: int) -> NDArray[np.intp]:
+def positions_of_rank(step: int, batch_size: int, rank: int, world_size: int) -> NDArray[np.intp]:
     """Return the ascending positions in the global batch of the samples that a rank gets. Their number never changes.
 
     The batch is sorted by class and dealt in turn, which gives each rank about the same mix. The deal begins one

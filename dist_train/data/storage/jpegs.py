@@ -21,9 +21,9 @@ OPEN_SHARDS = 128  # How many files stay open between batches, by default.
 class Unreadable(Exception):
     """Some samples of a batch are not in the files, or fail their checksum there."""
 
-    def __init__(self, places: list[int]) -> None:
-        super().__init__(places)
-        self.places = places  # Their positions in the batch.
+    def __init__(self, positions: list[int]) -> None:
+        super().__init__(positions)
+        self.positions = positions  # In the batch.
 
 
 class _OpenShard:

@@ -49,7 +49,7 @@ class SampleReader:
             try:
                 return use(Jpegs(samples, recovered))
             except Unreadable as unreadable:
-                positions = unreadable.places
+                positions = unreadable.positions
             for position, content in zip(positions, self._store.recover(samples[positions]), strict=True):
                 if content is None:
                     raise self._damaged(rows[position : position + 1], int(samples[position, SHARD]))

@@ -7,7 +7,7 @@ import torch
 
 from dist_train.data.augment.draws import Draws
 from dist_train.data.augment.operations import PRESETS, make_plan
-from dist_train.data.sampling.dealing import places_of_rank
+from dist_train.data.sampling.dealing import positions_of_rank
 from dist_train.data.storage.jpegs import Jpegs
 from facetrain import FaceLoader
 from shards.errors import InputError
@@ -25,7 +25,7 @@ def test_global_batches_are_the_same_at_1_2_3_and_8_ranks(shard_set, sampling):
         dealt = zip(whole, *(batches(rank, world) for rank in range(world)), strict=True)
         for step, (batch, *shares) in enumerate(dealt):
             for rank, share in enumerate(shares):
-                places = places_of_rank(step, 22, rank, world)
+                places = positions_of_rank(step, 22, rank, world)
                 assert all(torch.equal(part, full[places]) for part, full in zip(share, batch, strict=True))
             counts = np.array([[*np.bincount(share.labels, minlength=4), len(share.labels)] for share in shares])
             spreads = np.sort(np.ptp(counts, axis=0))

@@ -9,7 +9,7 @@ from dist_train.data.faces import FaceSet
 from dist_train.data.index import FaceIndex
 from dist_train.data.labels import LabelColumn
 from dist_train.data.randomness import hashes
-from dist_train.data.sampling.dealing import places_of_rank
+from dist_train.data.sampling.dealing import positions_of_rank
 from dist_train.data.sampling.quotas import Quotas
 from dist_train.data.sampling.sampler import Sampler
 from dist_train.data.sampling.stream import ShuffledRows
@@ -129,7 +129,7 @@ def test_class_streams_run_on_across_epochs_and_change_with_cycle_and_seed(tmp_p
 @given(st.integers(1, 16), st.integers(0, 100), st.integers(0, 10**9))
 def test_the_ranks_share_out_each_batch_and_their_shares_keep_their_size(ranks, more, step):
     batch = ranks + more
-    shares = [places_of_rank(step, batch, rank, ranks) for rank in range(ranks)]
+    shares = [positions_of_rank(step, batch, rank, ranks) for rank in range(ranks)]
     assert sorted(np.concatenate(shares)) == list(range(batch))
     assert [len(share) for share in shares] == [len(range(rank, batch, ranks)) for rank in range(ranks)]
 
@@ -141,7 +141,7 @@ def test_on_vmer_every_rank_sees_every_class_in_its_share_within_one_round(vmer,
     steps = range(5 * ranks, 6 * ranks)
     whole = sum(label.counts(sampler.batch(step)) for step in steps)
     for rank in range(ranks):
-        seen = sum(label.counts(sampler.batch(step)[places_of_rank(step, batch, rank, ranks)]) for step in steps)
+        seen = sum(label.counts(sampler.batch(step)[positions_of_rank(step, batch, rank, ranks)]) for step in steps)
         assert seen.all() and np.abs(seen - whole / ranks).max() <= (2 if sampler.quotas.carries else 0)
 
 
@@ -149,7 +149,7 @@ def test_on_vmer_every_rank_sees_every_class_in_its_share_within_one_round(vmer,
 def test_a_class_of_one_sample_that_comes_at_regular_steps_reaches_every_rank(batch, ranks, every):
     for place in (0, batch - 1):
         for rank in range(ranks):
-            seen = [place in places_of_rank(step, batch, rank, ranks) for step in range(0, 800 * every, every)]
+            seen = [place in positions_of_rank(step, batch, rank, ranks) for step in range(0, 800 * every, every)]
             assert np.mean(seen) == pytest.approx(len(range(rank, batch, ranks)) / batch, abs=0.06)
 
 

@@ -22,7 +22,7 @@ def test_scores_match_scikit_learn():
     chances = random.dirichlet([1] * 4, 900) + np.eye(4)[truth] * random.random((900, 1))
     chances = (chances / chances.sum(axis=1, keepdims=True)).astype(np.float32)
     said, classes = chances.argmax(axis=1), ["25-32", "4-6", "60-100", "8-12"]
-    places = ages.places(classes, ordinal=False)
+    places = ages.class_order(classes, ordinal=False)
     outcomes = Outcomes(classes, places, truth, said, np.arange(900), chances, {"g": Column(["a", "b"], group)})
     found = assess(outcomes, Account(label="age_group", split="test", not_scored={}, notes=[])).as_dict()
 
