@@ -1,7 +1,8 @@
 """The errors that facetrain raises, and helpers for their messages. The command line shows them with no traceback."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -16,6 +17,15 @@ class InputError(FacetrainError):
     """The user's input is wrong. The message says what was found and what to do."""
 
     status = 2
+
+
+@contextmanager
+def wrong_paths_as_input_errors() -> Iterator[None]:
+    """A path that is missing, forbidden or of the wrong kind is the user's to mend, as any other wrong input is."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError) as error:
+        raise InputError(f"{error.filename}: {error.strerror}.") from error
 
 
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:

@@ -34,7 +34,7 @@ def overview(data: ShardSet) -> list[str]:
     identities = manifest.summary.identities
     detector = manifest.settings["detector"]
     lines = [
-        f"{data.folder}: {sum(data.splits.values()):,} faces in {len(manifest.shards):,} shards, from "
+        f"{data.name}: {sum(data.splits.values()):,} faces in {len(manifest.shards):,} shards, from "
         f"{manifest.inputs['count']:,} inputs ({manifest.settings['format']}, detector {detector})",
         f"Framing: {_describe_framing(manifest.framing)}",
         f"{'Image' if detector == 'none' else 'Face'} size in the source: median {sizes['50']} px, "

@@ -14,7 +14,9 @@ from pathlib import Path
 from dist_train.cli.flags import given_settings
 from dist_train.cli.relaunch import become_the_ranks_asked_for
 from dist_train.config import recipes, templates
+from dist_train.config.commands import EvaluateSettings
 from dist_train.runtime.process import importing_torch, is_main_process
+from shards.common.options import validated
 from shards.common.progress import log
 from shards.errors import FacetrainError
 
@@ -99,11 +101,13 @@ def _stop_when_input_closes() -> None:
 
 def evaluate(arguments: Namespace) -> None:
     """Score a model on a split, or anyone's predictions. For several processes: accelerate launch -m dist_train ..."""
-    if arguments.run:
+    settings = given_settings(arguments)
+    if arguments.run and settings.keys() <= EvaluateSettings.model_fields.keys():
+        validated(EvaluateSettings, settings)  # A wrong value is refused once, and not by each rank.
         become_the_ranks_asked_for(arguments.words)
     from dist_train.pipelines.evaluate import evaluate
 
-    _print_once(evaluate(arguments.run, **given_settings(arguments)))
+    _print_once(evaluate(arguments.run, **settings))
 
 
 def compare(arguments: Namespace) -> None:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from dist_train.cli.parser import make_parser
-from dist_train.runtime.process import claim_for_command_line, library_call
+from dist_train.runtime.process import claim_for_command_line, library_call, logging_through
+from shards.common.progress import ConsoleHandler
 from shards.errors import FacetrainError
 
 RESUMABLE = (
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = make_parser().parse_args(words, argparse.Namespace(words=words))
     try:
-        with library_call():
+        with logging_through(ConsoleHandler()), library_call():
             arguments.handler(arguments)
     except FacetrainError as error:
         return error.status if error.is_reported else _fail(str(error), error.status)

@@ -6,6 +6,7 @@ import inspect
 import os
 from collections.abc import Callable, Sequence, Set
 from inspect import Parameter
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from dist_train.config.fields import SettingInfo
@@ -65,12 +66,27 @@ def _with_positional(parameters: list[Parameter], names: Sequence[str]) -> list[
     return [*leading, *following, *keyword_only.values()]
 
 
+def path_text(path: StrPath) -> str:
+    """A path or URL that a function was given, as text. `~` is expanded, as a shell would have done."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"A path is needed, or the result of a function that has one, and not a {type(path).__name__}."
+        )
+    return os.path.expanduser(path)
+
+
+def as_path(path: StrPath) -> Path:
+    return Path(path_text(path))
+
+
 def as_flag_value(setting: SettingInfo, value: Any) -> Any:
     """Paths become text, NumPy values become Python's, and a lone value stands for a list of one, or the reverse."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     is_several = isinstance(value, Sequence | Set) and not isinstance(value, str | bytes)
     items = [_plain(item) for item in value] if is_several else [_plain(value)]
+    if setting.hint and setting.hint.is_path:
+        items = [path_text(item) for item in items]
     if setting.is_list or len(items) != 1:
         return items
     return items[0]

@@ -70,7 +70,7 @@ class RunSettings(TrainSettings):
     layer_decay: float
 
     def for_steps(self) -> StepSettings:
-        return StepSettings(**self.model_dump(include=set(StepSettings.model_fields)))
+        return StepSettings.taken_from(self)
 
 
 class LoaderSettings(BatchSettings, SplitSettings, StorageSettings):

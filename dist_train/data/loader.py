@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
-from os import fspath
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from dist_train.config.fields import settings_of
-from dist_train.config.keywords import StrPath, takes_settings
+from dist_train.config.keywords import StrPath, path_text, takes_settings
 from dist_train.config.sections import StorageSettings
 from dist_train.config.sizing import batch_size_for
 from dist_train.config.training import LoaderSettings
@@ -25,8 +24,8 @@ from dist_train.data.sampling.dealing import positions_of_rank
 from dist_train.data.sampling.sampler import Sampler
 from dist_train.data.splitting.names import TRAIN_NAMES
 from dist_train.data.splitting.splits import VERSION, Splits
-from dist_train.runtime.hardware import default_device
-from dist_train.runtime.process import restoring_environment
+from dist_train.runtime.hardware import device_named
+from dist_train.runtime.process import library_call
 from shards.common.options import validated
 from shards.errors import InputError
 
@@ -180,9 +179,11 @@ class FaceLoader(Loader):
         `device` defaults to CUDA, if there is a GPU.
         """
         if not isinstance(split, str):
-            settings["train_splits"] = list(split)
+            settings["train_splits"] = list(split or settings.get("train_splits", []))
             split = "train"
-        checked = validated(LoaderSettings, {**settings, "data": fspath(data)}).honouring_val_fraction(settings.keys())
-        with restoring_environment():
+        checked = validated(LoaderSettings, {**settings, "data": path_text(data)}).honouring_val_fraction(
+            settings.keys()
+        )
+        with library_call():
             faces = FaceSet.open(checked, max(1, world_size))
-            super().__init__(faces, checked, split, rank, world_size, torch.device(device or default_device()))
+            super().__init__(faces, checked, split, rank, world_size, device_named(device))

@@ -38,6 +38,7 @@ def score_model(
     out = Path(settings.out) if settings.out else None
     model = _same_model_everywhere(run, ranks)
     selection = ranks.main_first(lambda: select(model, faces, settings))
+    groups = ranks.main_first(lambda: groups_of(faces, settings.by, selection.rows))
     overlap = ranks.on_main(lambda: find_overlap(model, selection, faces))
     is_scored = ~overlap.is_seen | settings.include_seen
     account = ranks.on_main(lambda: account_for(selection, overlap, is_scored))
@@ -46,7 +47,7 @@ def score_model(
 
     is_predicted = is_scored | selection.is_own_test  # Papers report the whole of a dataset's test split.
     predicted = selection.only(is_predicted)
-    groups = ranks.main_first(lambda: groups_of(faces, settings.by, predicted.rows))
+    groups = {name: column.only(is_predicted) for name, column in groups.items()}
     if out:
         ranks.on_main(lambda: out.mkdir(parents=True, exist_ok=True))
     task = Task.load(model, ranks.device)

@@ -11,7 +11,7 @@ import cv2
 
 from dist_train.config.commands import BuildOutputSettings, MergeSettings
 from dist_train.config.fields import settings_of
-from dist_train.config.keywords import StrPath, takes_settings
+from dist_train.config.keywords import StrPath, as_path, takes_settings
 from dist_train.pipelines.shard_sets import Shards
 from dist_train.runtime.process import library_call, shared_by_threads
 from shards.build import builder
@@ -32,7 +32,7 @@ def build(sources: StrPath | Sequence[StrPath], **settings: Any) -> Shards:
 
     `sources` are one or more folders, or tar or zip archives, of images.
     """
-    paths = [Path(sources)] if isinstance(sources, str | os.PathLike) else [Path(source) for source in sources]
+    paths = [as_path(sources)] if isinstance(sources, str | os.PathLike) else [as_path(source) for source in sources]
     if not paths:
         raise InputError("Give at least one source: a folder, or a tar or zip archive.")
     output = _section(BuildOutputSettings, settings)
@@ -61,8 +61,8 @@ def merge(folder: StrPath, **settings: Any) -> Shards:
     """Finish a build that was made in parts."""
     limits = validated(MergeSettings, settings)
     with _single_threaded_opencv():
-        merge_parts(Path(folder), limits.workers or cores(), limits.max_rejected)
-    return Shards(Path(folder))
+        merge_parts(as_path(folder), limits.workers or cores(), limits.max_rejected)
+    return Shards(as_path(folder))
 
 
 def _section(kind: type[S], settings: Mapping[str, Any]) -> S:

@@ -1,8 +1,6 @@
 """`facetrain compare`."""
 
-from pathlib import Path
-
-from dist_train.config.keywords import StrPath
+from dist_train.config.keywords import StrPath, as_path
 from dist_train.evaluation.compare import PairedScores, paired_scores
 from dist_train.pipelines.result import NotebookTable, NotebookView, Result
 from dist_train.runtime.process import library_call
@@ -18,7 +16,7 @@ class Comparison(Result):
     """
 
     def __init__(self, scores: PairedScores) -> None:
-        self.path = None
+        super().__init__(None)
         self.scores = scores
         self.metrics = scores.as_dict()
 
@@ -37,4 +35,4 @@ def compare(first: StrPath, second: StrPath) -> Comparison:
 
     Each is a run that has been tested, an evaluation that has an `out`, or a predictions file.
     """
-    return Comparison(paired_scores(Path(first), Path(second)))
+    return Comparison(paired_scores(as_path(first), as_path(second)))

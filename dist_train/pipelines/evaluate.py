@@ -7,8 +7,9 @@ from typing import Any
 
 from dist_train.config.commands import EvaluateSettings, PredictionsSettings
 from dist_train.config.fields import settings_of
-from dist_train.config.keywords import StrPath, takes_settings
-from dist_train.evaluation.table import as_file, score_table
+from dist_train.config.keywords import StrPath, as_path, path_text, takes_settings
+from dist_train.evaluation.in_memory import as_file
+from dist_train.evaluation.table import score_table
 from dist_train.pipelines.result import NotebookView, Result
 from dist_train.reporting.pages import write_page
 from dist_train.runs import evaluations
@@ -33,7 +34,7 @@ class Evaluation(Result):
     """
 
     def __init__(self, scores: Scores, out: str | None) -> None:
-        self.path = Path(out) if out else None
+        super().__init__(Path(out) if out else None)
         self.scores = scores
         self.metrics = scores.as_dict()
 
@@ -59,7 +60,7 @@ def evaluate(run: StrPath | None = None, *, predictions: Any = None, **settings:
     if not isinstance(run, str | os.PathLike):
         raise InputError(f"A run is a path, not a {type(run).__name__}. Give a table as `predictions`.")
     _refuse_other_settings(settings, EvaluateSettings, "a RUN")
-    return _evaluate_model(Path(run), validated(EvaluateSettings, settings))
+    return _evaluate_model(as_path(run), validated(EvaluateSettings, settings))
 
 
 def _refuse_other_settings(settings: Mapping[str, Any], kind: type[Settings], subject: str) -> None:
@@ -73,7 +74,7 @@ def _evaluate_table(table: Any, settings: Mapping[str, Any]) -> Evaluation:
     if not isinstance(table, str | os.PathLike):
         with as_file(table) as path:
             return _evaluate_table(path, settings)
-    checked = validated(PredictionsSettings, {**settings, "predictions": os.fspath(table)})
+    checked = validated(PredictionsSettings, {**settings, "predictions": path_text(table)})
     scores = score_table(checked)
     _write_page(scores, checked.out)
     return Evaluation(scores, checked.out)

@@ -8,7 +8,7 @@ from typing import Any
 
 from dist_train.config.commands import EvaluateSettings
 from dist_train.config.fields import settings_of
-from dist_train.config.keywords import StrPath, takes_settings
+from dist_train.config.keywords import StrPath, path_text, takes_settings
 from dist_train.config.recipes import TrainRequest, resolve
 from dist_train.config.sections import StorageSettings
 from dist_train.config.training import TrainSettings
@@ -54,7 +54,7 @@ class Experiment(Result):
 
     def __init__(self, folder: ExperimentFolder, plan: ExperimentPlan, outcome: ExperimentSummary | str) -> None:
         """The `outcome` is a message if no run has been waited for."""
-        self.path = folder.path
+        super().__init__(folder.path)
         self.report = folder.report_file
         self.runs = {name: folder.run(name).path for name in plan.tasks}
         self._outcome = outcome
@@ -112,7 +112,7 @@ def experiment(
         raise InputError("--parallel is for runs on this machine, and --sbatch for those with --slurm.")
 
     folder = ExperimentFolder(Path(checked.out).resolve())
-    plan = make_plan(os.fspath(name), checked, flags)
+    plan = make_plan(path_text(name), checked, flags)
     folder.require_ours()
     to_do = [run for run, task in plan.tasks.items() if not folder.is_finished(run, task)]
     _warn_of_downloads(plan.tasks[run] for run in to_do)
@@ -146,8 +146,10 @@ def _as_pairs(given: Any) -> list[str]:
 
     def texts(values: Any) -> list[str]:
         is_one = isinstance(values, str | os.PathLike) or not isinstance(values, Iterable)
-        listed = [values] if is_one else values
-        return [os.fspath(value) if isinstance(value, os.PathLike) else str(value) for value in listed]
+        listed = [values] if is_one else list(values)
+        if any(isinstance(value, list | tuple) for value in listed):
+            raise InputError("A value on an axis of `grid` cannot be a list. Put that axis in the experiment's file.")
+        return [path_text(value) if isinstance(value, str | os.PathLike) else str(value) for value in listed]
 
     if isinstance(given, Mapping):
         return [f"{name}={','.join(texts(values))}" for name, values in given.items()]
@@ -201,7 +203,7 @@ def _score_on_other(
 ) -> None:
     if ranks.on_main(lambda: folder.scores(name, fingerprint)):
         return
-    values = storage.model_dump(include=set(StorageSettings.model_fields)) | {"data": location}
-    settings = EvaluateSettings(out=str(folder.scores_folder(name, fingerprint)), **values)
+    other_storage = StorageSettings.taken_from(storage, data=location)
+    settings = EvaluateSettings.taken_from(other_storage, out=str(folder.scores_folder(name, fingerprint)))
     faces = ranks.main_first(lambda: FaceSet.open(settings, ranks.count))
     score_model(folder.run(name).path, faces, settings, ranks, OnConflict.SET_ASIDE)

@@ -9,7 +9,7 @@ import torch
 
 from dist_train.config.commands import EvaluateSettings, ExplainSettings
 from dist_train.config.fields import settings_of
-from dist_train.config.keywords import StrPath, takes_settings
+from dist_train.config.keywords import StrPath, as_path, takes_settings
 from dist_train.config.training import TrainSettings
 from dist_train.data.faces import FaceSet
 from dist_train.evaluation.selection import select
@@ -49,12 +49,12 @@ class Explanations(Result):
     path: Path
 
     def __init__(self, path: Path, contents: Contents) -> None:
-        self.path = path
-        self.pictures = [path / name for name in CAPTIONS if name in contents.sheets]
+        super().__init__(path)
+        self.pictures = [self.path / name for name in CAPTIONS if name in contents.sheets]
         self.notes = contents.notes
 
     def __str__(self) -> str:
-        return f"See {self.path}"
+        return f"See {self._path_as_given}"
 
     def _notebook_view(self) -> NotebookView:
         return NotebookView(
@@ -70,7 +70,7 @@ def explain(run: StrPath, **settings: Any) -> Explanations:
     `run` is a run, whose settings fill in the defaults, or a model folder by itself.
     """
     checked = validated(ExplainSettings, settings)
-    folder = RunFolder(Path(run))
+    folder = RunFolder(as_path(run))
     model = StoredModel.open(folder.path)
     trained = TrainSettings(**folder.config().settings) if folder.exists() else None
     if not trained and not checked.out:

@@ -13,14 +13,14 @@ import torch
 
 from dist_train.config.commands import PredictSettings
 from dist_train.config.fields import settings_of
-from dist_train.config.keywords import StrPath, takes_settings
+from dist_train.config.keywords import StrPath, as_path, takes_settings
 from dist_train.models.store import StoredModel
 from dist_train.pipelines.result import NotebookTable, NotebookView, Result
 from dist_train.prediction.boxes import BOX_COLUMNS, with_boxes
 from dist_train.prediction.inputs import CUT_SHORT, PhotoInput, PhotoSources, as_list, inputs
 from dist_train.prediction.journal import Journal
 from dist_train.prediction.predictor import Prediction, Predictor
-from dist_train.runtime.hardware import default_device, tuned_for
+from dist_train.runtime.hardware import default_device, device_named, tuned_for, usual_torch_modes
 from dist_train.runtime.process import library_call
 from dist_train.tasks.task import Task
 from shards.common import files, locks, owned
@@ -46,7 +46,7 @@ class Predictions(Result, Sequence[Prediction]):
 
     def __init__(self, journal: Journal, classes: list[str], path: Path | None) -> None:
         """They are read from the journal when they are first asked for, since there may be millions."""
-        self.path = path
+        super().__init__(path)
         self.classes = classes
         self.statuses = journal.statuses
         self._journal = journal
@@ -54,6 +54,10 @@ class Predictions(Result, Sequence[Prediction]):
     @cached_property
     def _predictions(self) -> list[Prediction]:
         return list(self._journal.predictions())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the predictions themselves, in place of the journal's open file."""
+        return self.__dict__ | {"_predictions": self._predictions, "_journal": None}
 
     def __len__(self) -> int:
         return self.statuses.total()
@@ -74,11 +78,11 @@ class Predictions(Result, Sequence[Prediction]):
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.most_common())
-        return f"{self.path or 'Predictions'}: {counts}"
+        return f"{self._path_as_given or 'Predictions'}: {counts}"
 
     def _notebook_view(self) -> NotebookView:
         rows = []
-        for face in islice(self._journal.predictions(), ROWS_SHOWN):
+        for face in islice(self._journal.predictions() if self._journal else self._predictions, ROWS_SHOWN):
             probabilities = [f"{face.probabilities[name]:.1%}" if face.predicted else "" for name in self.classes]
             rows.append([face.source, face.status, face.predicted or "", *probabilities])
         notes = [f"These are the first {ROWS_SHOWN} of {len(self):,}."] if len(self) > ROWS_SHOWN else []
@@ -98,8 +102,9 @@ def load_model(
     `detector` replaces the default way to find the face, and `none` takes images whole. `face_ratio` says how much of
     the training crops the face spans, for a model that does not know.
     """
-    stored = StoredModel.open(Path(run))
-    return Predictor(stored, Task.load(stored, torch.device(device or default_device())), detector, face_ratio)
+    stored = StoredModel.open(as_path(run))
+    with usual_torch_modes():
+        return Predictor(stored, Task.load(stored, device_named(device)), detector, face_ratio)
 
 
 @takes_settings(settings_of(PredictSettings))
@@ -118,7 +123,7 @@ def predict(run: StrPath, sources: PhotoSources, **settings: Any) -> Predictions
     if checked.boxes:
         photos = with_boxes(photos, Path(checked.boxes))
 
-    stored = StoredModel.open(Path(run))
+    stored = StoredModel.open(as_path(run))
     job = files.digest(
         [stored.checksum, stored.metadata.preprocessing.model_dump(), checked.detector, checked.face_ratio]
     )

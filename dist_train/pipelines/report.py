@@ -5,7 +5,7 @@ from typing import Any
 
 from dist_train.config.commands import ReportSettings
 from dist_train.config.fields import settings_of
-from dist_train.config.keywords import StrPath, takes_settings
+from dist_train.config.keywords import StrPath, as_path, takes_settings
 from dist_train.experiments.folder import ExperimentFolder
 from dist_train.experiments.summary import summarise
 from dist_train.models.store import StoredModel, move_record_out, write_card
@@ -29,7 +29,7 @@ class Report(Result):
     path: Path
 
     def __init__(self, path: Path, text: str) -> None:
-        self.path = path
+        super().__init__(path)
         self._text = text
 
     def __str__(self) -> str:
@@ -44,11 +44,11 @@ class Report(Result):
 def report(folder: StrPath, **settings: Any) -> Report:
     """Write the report of a run or an experiment again, from what is there now. It works in mid-run too."""
     faces = validated(ReportSettings, settings).faces
-    experiment = ExperimentFolder(Path(folder))
+    experiment = ExperimentFolder(as_path(folder))
     if experiment.exists():
         return Report(experiment.report_file, summarise(experiment, faces=faces).as_text())
 
-    run = RunFolder(Path(folder))
+    run = RunFolder(as_path(folder))
     if not run.exists():
         raise InputError(f"{run.path} is not a run or an experiment.")
     explained = read_contents(run.explanations)

@@ -34,6 +34,11 @@ class Result(ABC):
 
     path: Path | None
 
+    def __init__(self, path: Path | None) -> None:
+        """`path` is kept absolute, so that it still holds if the program changes its working folder."""
+        self.path = path.absolute() if path else None
+        self._path_as_given = path  # For printing.
+
     @abstractmethod
     def __str__(self) -> str: ...
 

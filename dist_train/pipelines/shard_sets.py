@@ -22,12 +22,13 @@ class Shards(Result):
 
     path: Path
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
     @cached_property
     def _data(self) -> ShardSet:
-        return ShardSet(self.path)
+        return ShardSet(self.path, str(self._path_as_given))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy opens the shard set again, since a file descriptor cannot be shared."""
+        return {name: value for name, value in self.__dict__.items() if name != "_data"}
 
     @property
     def is_finished(self) -> bool:
@@ -47,7 +48,11 @@ class Shards(Result):
         return info.as_json(self._data)
 
     def __str__(self) -> str:
-        return info.as_text(self._data) if self.is_finished else f"{self.path}: a build whose parts are not merged yet"
+        return (
+            info.as_text(self._data)
+            if self.is_finished
+            else f"{self._path_as_given}: a build whose parts are not merged yet"
+        )
 
     def _notebook_view(self) -> NotebookView:
         if not self.is_finished:

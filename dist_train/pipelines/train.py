@@ -1,6 +1,5 @@
 """`facetrain train`: fit a model, score it on the test split, explain it, and write its card and report."""
 
-import os
 import threading
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +10,7 @@ import yaml
 
 from dist_train.config.commands import EvaluateSettings, ExplainSettings
 from dist_train.config.fields import settings_of
-from dist_train.config.keywords import StrPath, takes_settings
+from dist_train.config.keywords import StrPath, path_text, takes_settings
 from dist_train.config.recipes import TrainRequest
 from dist_train.config.sections import StorageSettings
 from dist_train.config.training import RunSettings, TrainSettings
@@ -62,7 +61,7 @@ class Run(Result):
     path: Path
 
     def __init__(self, settings: RunSettings, outline: str, result: RunResult | None) -> None:
-        self.path = Path(settings.out)
+        super().__init__(Path(settings.out))
         self.settings = settings
         self.outline = outline
         self.result = result
@@ -92,7 +91,8 @@ class Run(Result):
 
     def _closing_lines(self, result: RunResult) -> list[str]:
         lines = [formatting.LEARNED_NOTHING] if not result.test and result.beats_guessing is False else []
-        return [*lines, f"The model of step {result.model_step:,} is in {self._folder.model}; see {self.report}"]
+        folder = RunFolder(Path(self.settings.out))
+        return [*lines, f"The model of step {result.model_step:,} is in {folder.model}; see {folder.report_file}"]
 
     def _notebook_view(self) -> NotebookView:
         if not self.result:
@@ -113,7 +113,7 @@ def train(data: StrPath, *, dry_run: bool = False, **settings: Any) -> Run:
     A setting that is left out comes from the recipe. With `dry_run`, the settings and the data are only checked.
     Under a launcher such as `accelerate launch`, every process must make the same call.
     """
-    request = TrainRequest.of({**settings, "data": os.fspath(data)})
+    request = TrainRequest.of({**settings, "data": path_text(data)})
     with _ONE_RUN_AT_A_TIME, join_ranks() as ranks:
         return preview(request, ranks) if dry_run else train_on(ranks, request)
 
@@ -126,7 +126,6 @@ def preview(request: TrainRequest, ranks: Ranks) -> Run:
     return Run(setup.settings, outline(setup, ranks.count, ranks.device.type), None)
 
 
-@torch.enable_grad()  # The caller may have switched gradients off.
 def train_on(ranks: Ranks, request: TrainRequest) -> Run:
     """Take a run to its end, on every rank."""
     setup = prepare(request, ranks)
@@ -157,8 +156,8 @@ def _score_test(run: RunFolder, faces: FaceSet, settings: RunSettings, backend: 
     ranks.on_main(lambda: evaluations.clear(run.test))
     if not settings.test_split:
         return None
-    inherited = settings.model_dump(include={"by", *StorageSettings.model_fields}) | {"loader": backend}
-    scoring = EvaluateSettings(out=str(run.test), split=settings.test_split, **inherited)
+    storage = StorageSettings.taken_from(settings, loader=backend)
+    scoring = EvaluateSettings.taken_from(storage, out=str(run.test), split=settings.test_split, by=settings.by)
     try:
         return score_model(run.path, faces, scoring, ranks, OnConflict.SET_ASIDE)
     except NothingToScore as reason:

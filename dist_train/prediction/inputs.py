@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from dist_train.config.keywords import path_text
 from shards.errors import InputError
 from shards.faces.crop import Box
 from shards.faces.face import read_bytes
@@ -52,14 +53,15 @@ def as_list(sources: PhotoSources) -> list[PhotoSource]:
     is_one_array = isinstance(sources, np.ndarray) and sources.ndim in (2, 3)
     is_one = is_one_array or isinstance(sources, str | bytes | os.PathLike) or not isinstance(sources, Iterable)
     listed: list[Any] = [sources] if is_one else list(sources)  # type: ignore[arg-type]
+    listed = [path_text(source) if isinstance(source, str | os.PathLike) else source for source in listed]
     for source in listed:
         if isinstance(source, np.ndarray):
             _check_array(source)
-        elif not isinstance(source, str | os.PathLike | bytes | Image.Image):
+        elif not isinstance(source, str | bytes | Image.Image):
             kind = type(source).__name__
             raise InputError(f"A photo must be a path, a file's bytes, a PIL image or a NumPy array, not a {kind}.")
-        elif isinstance(source, str | os.PathLike) and not os.path.exists(source):
-            raise InputError(f"{os.fspath(source)} does not exist.")
+        elif isinstance(source, str) and not os.path.exists(source):
+            raise InputError(f"{source} does not exist.")
     return listed
 
 
@@ -116,6 +118,8 @@ def _encoded(image: InMemory) -> bytes:
     if isinstance(image, np.ndarray):
         is_single_channel = image.ndim == 3 and image.shape[2] == 1
         image = Image.fromarray(image[:, :, 0] if is_single_channel else image)
+    if image.mode in ("I", "F"):
+        raise InputError(f"A PIL image of mode {image.mode} has no known range of values. Convert it to RGB or L.")
     if image.mode in ("CMYK", "YCbCr", "HSV"):
         image = image.convert("RGB")
     file = io.BytesIO()

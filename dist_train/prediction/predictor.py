@@ -51,7 +51,7 @@ class Predictor:
     def __init__(
         self, stored: StoredModel, task: Task, detector: str | None = None, face_ratio: float | None = None
     ) -> None:
-        self.path = stored.folder
+        self.path = stored.folder.absolute()
         self.metadata = stored.metadata
         self.label = self.metadata.label
         self.classes = self.metadata.classes

@@ -64,6 +64,14 @@ def default_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if uses_cuda() else torch.device("cpu")
 
 
+def device_named(name: str | torch.device | None) -> torch.device:
+    """The device that a user asks for, or else the default one."""
+    try:
+        return torch.device(name) if name else default_device()
+    except RuntimeError:
+        raise InputError(f"There is no device {name!r}. Give one such as 'cpu', 'cuda' or 'cuda:1'.") from None
+
+
 def inference_batch_size(image_size: int, device: torch.device) -> int:
     """Enough images to keep a GPU busy in a few gigabytes. A CPU gains nothing from more than a few dozen."""
     if device.type != "cuda":
@@ -129,11 +137,31 @@ def _tuned_torch() -> Iterator[None]:
             release_freed_memory()
 
 
+@shared_by_threads
+@contextmanager
+def _float32_by_default() -> Iterator[None]:
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def usual_torch_modes() -> Iterator[None]:
+    """Set aside the caller's default dtype and gradient mode, which must not change a result."""
+    # Autocast cannot be set aside: within any outer block it keeps its copies of the weights, which would go stale.
+    if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+        raise InputError("Call facetrain outside torch.autocast. For mixed precision in training, set --precision.")
+    with _float32_by_default(), torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
 @contextmanager
 def tuned_for(device: torch.device) -> Iterator[torch.device]:
     """Set torch and the allocator up for speed. Afterwards they are as they were, random generators included."""
-    with ExitStack() as stack:
-        stack.enter_context(_tuned_torch())
+    with usual_torch_modes(), _tuned_torch(), ExitStack() as stack:
         if device.type == "cuda":
             stack.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(device), device)
         yield device

@@ -12,11 +12,11 @@ import torch
 from accelerate import PartialState
 from torch import distributed
 
-from dist_train.runtime.hardware import tuned_for, uses_cuda
+from dist_train.runtime.hardware import default_device, tuned_for, uses_cuda
 from dist_train.runtime.ranks import Ranks
 from dist_train.runtime.watchdog import FOREVER, Activity, Watchdog
 from shards.common.progress import log
-from shards.errors import FacetrainError, InputError
+from shards.errors import FacetrainError, InputError, wrong_paths_as_input_errors
 
 _PEER_IS_GONE = re.compile("Connection (closed|reset) by peer")  # gloo has no error class for it.
 # The gloo group for each default group. Groups last as long as the process, since the ranks cannot safely meet at the
@@ -46,7 +46,9 @@ def join_ranks() -> Iterator[Ranks]:
                 f"WORLD_SIZE is {expected}, but {state.num_processes} process(es) joined this job. "
                 "Start it with `accelerate launch --config_file launch/NAME.yaml`, or unset WORLD_SIZE."
             )
-        ranks = Ranks(state.process_index, state.num_processes, state.device, group, watchdog, for_deepspeed)
+        # For a lone process Accelerate names no GPU, and the user may have made any of them the current one.
+        device = default_device() if state.device.type == "cuda" and state.device.index is None else state.device
+        ranks = Ranks(state.process_index, state.num_processes, device, group, watchdog, for_deepspeed)
         stack.enter_context(tuned_for(ranks.device))
         if ranks.count > 1 or "ACCELERATE_MIXED_PRECISION" in os.environ:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -56,7 +58,7 @@ def join_ranks() -> Iterator[Ranks]:
             log.setLevel(logging.WARNING)
         if on_gpu:
             _warn_of_idle_gpus(ranks)
-        with _ending_together(ranks):
+        with _ending_together(ranks), wrong_paths_as_input_errors():
             yield ranks
 
 

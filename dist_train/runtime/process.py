@@ -8,18 +8,17 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from shards.common.progress import ConsoleHandler, log
-from shards.errors import InputError
+from shards.errors import wrong_paths_as_input_errors
 
 # The variables that we or our libraries set. Any other that changes during a call was changed by the user.
 _LIBRARY_VARIABLES = re.compile(
     r"(ACCELERATE|CROSS|CUDA|DALI|DEEPSPEED|DS|KMP|_?MLFLOW|MKL|NCCL|OMP|OPENCV|ORT|PYTORCH|QT|TF|TORCH\w*|TRITON|WANDB)_.*"
     r"|LD_LIBRARY_PATH|LOCAL_SIZE"
 )
-_WRONG_PATH = (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError)
 _Scope = Callable[[], AbstractContextManager[Any]]
 _is_command_line = False
 
@@ -100,15 +99,20 @@ def restoring_environment() -> Iterator[None]:
         multiprocessing.set_start_method(start_method, force=True)
 
 
-@shared_by_threads
+class _HandlerBesideUsers(ConsoleHandler):
+    """Shows our INFO lines, but leaves warnings to the handlers that the user has given the root logger, if any."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno > logging.INFO and logging.root.handlers:
+            logging.root.handle(record)
+        else:
+            super().emit(record)
+
+
 @contextmanager
-def _logging_to_console() -> Iterator[None]:
-    """Show our INFO lines on standard error, unless the caller has set logging up to take them."""
-    if log.handlers or (log.hasHandlers() and log.isEnabledFor(logging.INFO)):
-        yield
-        return
+def logging_through(handler: logging.Handler) -> Iterator[None]:
+    """Send our log to `handler` alone. It gets INFO lines too, unless the user has given our logger a level."""
     level, propagates = log.level, log.propagate
-    handler = ConsoleHandler()
     log.addHandler(handler)
     log.setLevel(level or logging.INFO)
     log.propagate = False
@@ -120,11 +124,15 @@ def _logging_to_console() -> Iterator[None]:
         log.propagate = propagates
 
 
+@shared_by_threads
+def _logging_to_console() -> AbstractContextManager[None]:
+    """Show our INFO lines on standard error, unless the caller has set logging up to take them."""
+    is_set_up = log.handlers or (log.hasHandlers() and log.isEnabledFor(logging.INFO))
+    return nullcontext() if is_set_up else logging_through(_HandlerBesideUsers())
+
+
 @contextmanager
 def library_call() -> Iterator[None]:
-    """What every public function runs in. Use it as a decorator. A wrong path is an InputError like any other."""
-    with restoring_environment(), _logging_to_console():
-        try:
-            yield
-        except _WRONG_PATH as error:
-            raise InputError(f"{error.filename}: {error.strerror}.") from error
+    """What every public function runs in. Use it as a decorator."""
+    with restoring_environment(), _logging_to_console(), wrong_paths_as_input_errors():
+        yield

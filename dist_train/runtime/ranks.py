@@ -13,7 +13,7 @@ from dist_train.runtime.process import is_command_line
 from dist_train.runtime.watchdog import Activity, Watchdog, exit_soon
 from shards.common.progress import log
 from shards.common.workers import cores_of_rank
-from shards.errors import FacetrainError
+from shards.errors import FacetrainError, wrong_paths_as_input_errors
 
 T = TypeVar("T")
 C = TypeVar("C")
@@ -61,7 +61,8 @@ class Ranks:
         result, error = None, None
         if self.is_main:
             try:
-                result = action()
+                with wrong_paths_as_input_errors():
+                    result = action()
             except FacetrainError as raised:
                 error = raised
         message: list[Any] = [result, error]

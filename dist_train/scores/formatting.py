@@ -55,9 +55,8 @@ def table(members: Mapping[str, Measures]) -> ScoreTable:
     rows = {}
     for name, scores in members.items():
         counts = [scores.n, scores.identities] if shows_identities else [scores.n]
-        rows[name] = [ShownScore(f"{count:,}") for count in counts] + [
-            show_metric(scores, metric) for metric in metrics
-        ]
+        shown_counts = [ShownScore(f"{count:,}") for count in counts]
+        rows[name] = shown_counts + [show_metric(scores, metric) for metric in metrics]
     return ScoreTable(header + [METRICS[name].title for name in metrics], rows)
 
 

@@ -64,7 +64,18 @@ def fit(setup: Setup, request: TrainRequest, run: RunFolder, ranks: Ranks, card_
     meter = Meter(schedule, settings.batch_size, setup.faces.store, ranks)
     with closing(MetricsLog(run, settings, state.step, is_main=ranks.is_main)) as metrics_log, closing(saver):
         ranks.on_main(lambda: saver.publish_with(make_publisher(), state.best_step))
-        trainer = Trainer(engine, source, schedule, validation, meter, metrics_log, saver, settings, state, ranks)
+        trainer = Trainer(
+            engine=engine,
+            source=source,
+            schedule=schedule,
+            validation=validation,
+            meter=meter,
+            metrics_log=metrics_log,
+            saver=saver,
+            settings=settings,
+            state=state,
+            ranks=ranks,
+        )
         model_step = trainer.train()
 
     stopped_early = schedule.out_of_patience(state)

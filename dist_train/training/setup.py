@@ -68,8 +68,7 @@ def _prepare_rank(request: TrainRequest, ranks: Ranks, backend: str, fixed: Fixe
         )
     check_installed(settings.trackers)
 
-    loader_values = settings.model_dump(include=set(LoaderSettings.model_fields)) | {"loader": backend}
-    loader_settings = LoaderSettings(**loader_values).honouring_val_fraction(request.chosen)
+    loader_settings = LoaderSettings.taken_from(settings, loader=backend).honouring_val_fraction(request.chosen)
     faces = FaceSet.open(loader_settings, ranks.count, fixed.copy_groups)
     loader = Loader(faces, loader_settings, "train", ranks.rank, ranks.count, ranks.device, fixed.split_version)
     _check_learnable(loader)

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -16,6 +16,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
+
+    @classmethod
+    def taken_from(cls, other: "Settings", **changes: Any) -> Self:
+        """Settings of this class, with the values that `other` has for them, but for the `changes`."""
+        return cls(**other.model_dump(include=set(cls.model_fields)) | changes)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +21,7 @@ from tests.support import TINY, cli, contents, csv_rows, largest_gap, last_weigh
 SMALL = {"backbone": "timm/test_convnext", "weights": "none", "image_size": 32, "batch_size": 16}
 SMALL |= {"precision": "fp32", "patience": 0}
 LABELS = {"label": list("aabbab"), "predicted": list("abbbaa"), "group": list("xxxyyy")}
+SERIES = pd.Series(LABELS["label"])
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +181,16 @@ def test_an_experiment_takes_dicts_and_keeps_its_tables_when_a_run_fails(shard_s
         (lambda data, run: facetrain.evaluate(predictions=LABELS, split="test"), "--split does not go with"),
         (lambda data, run: facetrain.evaluate(predictions=LABELS, by="sex"), "no column in the table called 'sex'"),
         (lambda data, run: facetrain.evaluate(predictions={"label": [1], "predicted": []}), "equally long columns"),
-        (lambda data, run: facetrain.evaluate(predictions=np.zeros((3, 2))), "must be a file, a data frame"),
+        (lambda data, run: facetrain.evaluate(predictions=np.zeros((3, 2))), "must be a file, a pandas or Arrow"),
+        (lambda data, run: facetrain.evaluate(predictions=pd.DataFrame(LABELS).to_dict()), "and not a dict"),
+        (lambda data, run: facetrain.evaluate(predictions={"label": "ab", "predicted": "ab"}), "and not a str"),
+        (lambda data, run: facetrain.evaluate(predictions={"label": [0], "pred": np.ones((1, 2))}), "several values"),
+        (lambda data, run: facetrain.evaluate(predictions={"label": SERIES, "pred": SERIES[::-1]}), "different ind"),
+        (lambda data, run: facetrain.predict(facetrain.load_model(run, detector="none"), []), "not a Predictor"),
+        (lambda data, run: facetrain.predict(run, Image.new("F", (8, 8)), detector="none"), "mode F"),
+        (lambda data, run: facetrain.load_model(run, device="gpu"), "no device 'gpu'"),
+        (lambda data, run: facetrain.FaceLoader(data, sampling="even"), "'shuffle' or 'once'"),
+        (lambda data, run: facetrain.experiment("e", data=data, out="x", grid={"head": [[4, 2]]}), "cannot be a list"),
         (lambda data, run: facetrain.predict(run, np.zeros((8, 8, 3))), "must be uint8"),
         (lambda data, run: facetrain.predict(run, np.zeros((3, 8, 8), np.uint8)), "This one is 3×8×8"),
         (lambda data, run: facetrain.predict(run, torch.zeros(8, 8, 3)), "not a Tensor"),
@@ -216,3 +227,45 @@ def test_the_names_of_0_2_0_are_the_same_objects():
     from shards.errors import InputError
 
     assert (FaceLoader, load_model, InputError) == (facetrain.FaceLoader, facetrain.load_model, facetrain.InputError)
+
+
+def test_results_hold_when_the_program_changes_its_folder_or_copies_them(drawn, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    data = facetrain.build(drawn, format="csv", detector="boxes", out="shards")
+    run = facetrain.train(data, out="~/run", max_steps=1, **SMALL)
+    evaluation = facetrain.evaluate("run", data="~/shards", out="scores")
+    predictions = facetrain.predict(run, photos, detector="none", out="p.csv")
+    assert str(data).startswith("shards: 360 faces") and str(predictions) == "p.csv: 6 ok"
+    monkeypatch.chdir(drawn)
+    data, run, evaluation, copied = pickle.loads(pickle.dumps([data, run, evaluation, predictions]))
+    assert [each.path.parent for each in (data, run, evaluation, copied)] == [tmp_path] * 4
+    assert run.history and facetrain.evaluate(run, data=data).metrics == evaluation.metrics
+    assert list(copied) == list(predictions) and copied._repr_html_() == predictions._repr_html_()
+    assert data.splits == {"all": 360}
+
+
+def test_the_callers_torch_modes_change_no_result(shard_set, tmp_path):
+    def train(name):
+        return facetrain.train(shard_set, out=tmp_path / name, max_steps=2, **SMALL)
+
+    expected = train("usual")
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode():
+            assert train("unusual").metrics == expected.metrics
+            assert torch.get_default_dtype() == torch.float64 and torch.is_inference_mode_enabled()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert contents(tmp_path / "unusual/model") == contents(tmp_path / "usual/model")
+    with torch.autocast("cpu"), pytest.raises(facetrain.InputError, match=r"outside torch\.autocast"):
+        facetrain.evaluate(expected, data=shard_set)
+
+
+def test_a_frame_may_hold_any_kind_of_value_and_name_its_rows_in_its_index():
+    frame = pd.DataFrame(LABELS, index=pd.Index(list("ppqqrr"), name="person"))
+    frame["file"] = [Path(f"{number}.jpg") for number in range(6)]
+    frame["mixed"] = [1, "a", None, 2.5, [], {}]
+    frame["age"] = pd.cut([5, 10, 15, 30, 35, 39], [0, 20, 40])
+    scores = facetrain.evaluate(predictions=frame, by="age").scores
+    assert scores.identities == 3 and list(scores.by["age"].groups) == ["(0, 20]", "(20, 40]"]

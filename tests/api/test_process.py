@@ -88,7 +88,7 @@ for name in ("first", "second"):
     run = facetrain.train(data, out=f"{out}/{name}", max_steps=3, **SMALL)
 scores = facetrain.evaluate(run, data=data)
 try:
-    facetrain.evaluate(run, data=data, by="absent")
+    facetrain.evaluate(run, data=data, class_map="absent.yaml")
 except facetrain.InputError as error:
     print(f"rank {torch.distributed.get_rank()}: {scores.scores.n} images; {error}", flush=True)
 """
@@ -106,7 +106,7 @@ def test_a_script_under_a_launcher_may_make_several_calls(shard_set, tmp_path):
     said = Program([*launcher(2, program=[tmp_path / "script.py"]), shard_set, tmp_path, repr(SMALL)]).finish()
     scored = read_json(tmp_path / "second/test/metrics.json")["n"]
     assert said.count("with 2 process(es)") == 2
-    assert all(f"rank {rank}: {scored} images; There is no label" in said for rank in (0, 1))
+    assert all(f"rank {rank}: {scored} images; absent.yaml: No such file" in said for rank in (0, 1))
     assert largest_gap(last_weights(tmp_path / "first"), last_weights(tmp_path / "second")) == 0
 
 
@@ -135,3 +135,12 @@ def test_the_callers_logging_decides_what_is_shown(shard_set, tmp_path, caplog, 
         assert dry_run() == ""
     with caplog.at_level(logging.INFO):
         assert dry_run() == "" and "Using the CPU loader" in caplog.text
+
+
+@pytest.mark.usefixtures("shared")
+def test_warnings_go_to_the_callers_own_handlers(run, tmp_path, caplog, capsys):
+    """pytest has given the root logger a handler, and left its level at WARNING."""
+    (tmp_path / "note.txt").write_text("no photo")
+    facetrain.explain(run, images=tmp_path / "note.txt", steps=1, out=tmp_path / "out")
+    printed = capsys.readouterr().err
+    assert "has no map" in caplog.text and "has no map" not in printed and "Maximising" in printed

@@ -26,9 +26,8 @@ EXACT_ROUNDING = 1e-6  # Of true fp32, with some to spare.
 EXACT_SAMPLES = 16  # In a pass. Few, since fp32 takes twice the memory that the run was sized for.
 RATE = 0.01  # Large enough for every weight to move by more than its rounding.
 TIMED_STEPS = 5
-StepEffects = dict[
-    str, Tensors
-]  # By kind: the loss, the gradient, the statistics, the update and the optimizer's state.
+# By kind: the loss, the gradient, the statistics, the update and the optimizer's state.
+StepEffects = dict[str, Tensors]
 
 
 class Reference(NamedTuple):

@@ -56,7 +56,7 @@ def test_a_file_as_people_save_it_gives_the_same(tmp_path_factory, rows, delimit
         ([*names, ""][g], read.classes[t], read.classes[p])
         for g, t, p in zip(codes, read.truth, read.predicted, strict=True)
     ]
-    assert found == [row for row in rows if row[2]] and read.places == [0, 1, 2]
+    assert found == [row for row in rows if row[2]] and read.order == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

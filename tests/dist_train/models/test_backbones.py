@@ -47,6 +47,12 @@ def test_weights_of_another_model_are_refused_rather_than_left_random(tmp_path):
         backbones.create("test_resnet", 3, 32, weights=tmp_path / "short.safetensors")
 
 
+def test_weights_that_timm_cannot_translate_are_refused_too(tmp_path):
+    save_file(backbones.create("test_resnet", 3, 32).network.state_dict(), tmp_path / "resnet.safetensors")
+    with pytest.raises(InputError, match="does not hold weights for test_convnext"):
+        backbones.create("test_convnext", 3, 32, weights=tmp_path / "resnet.safetensors")
+
+
 def test_a_pickle_that_runs_code_is_not_loaded(tmp_path):
     class Trap:
         def __reduce__(self):
