@@ -14,7 +14,7 @@ from dist_train.runtime.process import restoring_environment
 
 # Importing torch takes seconds, so each name waits until it is asked for. __init__.pyi is generated from this.
 _MODULES = {
-    "dist_train.pipelines.build": ["build", "merge"],
+    "dist_train.pipelines.build": ["build", "merge", "combine"],
     "dist_train.pipelines.shard_sets": ["Shards"],
     "dist_train.pipelines.train": ["train", "Run"],
     "dist_train.pipelines.evaluate": ["evaluate", "Evaluation"],

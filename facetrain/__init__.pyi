@@ -33,11 +33,13 @@ def build(
     *,
     out: StrPath,
     labels: StrPath | Sequence[StrPath] | None = None,
+    dry_run: bool = False,
     part: str | None = None,
     merge_if_last: bool = False,
     format: str,
     main_label: str | None = None,
     keep_labels: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
     detector: Literal["yunet", "res10", "boxes", "none"] | None = None,
     face: Literal["central", "confident"] = "central",
     threshold: float = 0.5,
@@ -56,12 +58,14 @@ def build(
 
     Keywords:
         out: a new folder, or an unfinished build to resume
-        labels: label files or their folders
+        labels: label files, split lists, or their folders
+        dry_run: print how the columns and the splits are understood, and stop
         part: do one of N shares of the work (I from 0 or from 1); then merge
         merge_if_last: with --part: merge, if all the other parts are done too
-        format: how the dataset is laid out: adience, csv, fairface, folder, utkface, vggface2, vmer, webdataset
+        format: one of adience, celeba, csv, fairface, folder, imdb-wiki, parquet, utkface, vggface2, vmer, webdataset
         main_label: the label in .cls files, which shards are grouped by
         keep_labels: keep only these labels (default: all)
+        columns: say what columns are: file, split, identity, label, number, signed, ignore, box or corners
         detector: `boxes` takes the dataset's own; `none` is for face crops (default: yunet, for most formats)
         face: which of several faces to keep; `confident` is the VMER paper's rule
         threshold: the lowest detector score that counts as a face
@@ -81,6 +85,31 @@ def merge(folder: StrPath, *, workers: int | None = None, max_rejected: float = 
     Keywords:
         workers: processes (default: one for each core)
         max_rejected: fail if over this share of all inputs, or of a class, is rejected
+    """
+
+def combine(
+    sets: StrPath | Sequence[StrPath],
+    *,
+    out: StrPath,
+    labels: StrPath | Sequence[StrPath] | None = None,
+    drop: StrPath | Sequence[StrPath] | None = None,
+    class_map: StrPath | None = None,
+    main_label: str | None = None,
+    keep_labels: str | Sequence[str] | None = None,
+    workers: int | None = None,
+) -> Shards:
+    """Make a shard set from one or more others, with their labels corrected or some faces dropped.
+
+    The `sets` are left as they are, and their sources are not needed. The same call carries on after an interruption.
+
+    Keywords:
+        out: a new folder, or an unfinished one to resume
+        labels: tables of corrected labels, splits or identities
+        drop: tables or lists of the files to leave out
+        class_map: a YAML file of `old class: new class` lines
+        main_label: the label in .cls files (default: one that all the sets have)
+        keep_labels: keep only these labels (default: all)
+        workers: processes (default: one for each core)
     """
 
 def train(
@@ -233,6 +262,8 @@ def evaluate(
     include_seen: bool = False,
     face_ratio: float | None = None,
     batch_size: int | None = None,
+    labels: StrPath | Sequence[StrPath] | None = None,
+    columns: str | Sequence[str] | None = None,
     classes: str | Sequence[str] | None = None,
     ordered: bool = False,
 ) -> Evaluation:
@@ -255,6 +286,8 @@ def evaluate(
         include_seen: also score images that the model trained or validated on
         face_ratio: how much of a crop the face spans, for a model or data where that is unknown
         batch_size: images in a batch, on each rank (default: 64, and more on a GPU)
+        labels: with --predictions: tables, or a shard set, that hold the truth
+        columns: with --predictions: say which column is truth, predicted, file or identity
         classes: with --predictions: all the classes
         ordered: --classes run from lowest to highest, so near misses are scored too
     """

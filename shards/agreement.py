@@ -8,11 +8,16 @@ from typing import Any, NamedTuple
 
 from shards.common import owned
 from shards.errors import InputError
+from shards.labels.roles import FILE_COLUMNS
 from shards.subjects import read_subjects
-from shards.tables import Table, cell_value, fill_csv, name_key
+from shards.tables import fill_csv, name_key
+from shards.tables.reading import read_table
+from shards.tables.table import UNNAMED, Table
+from shards.tables.values import tidied
 
 Votes = Mapping[str, str]  # One annotator's label for each item.
 OUTCOMES = ("unanimous", "majority", "tied", "single")
+_ITEM_COLUMNS = ("id", "identity", *FILE_COLUMNS)
 
 
 class Verdict(NamedTuple):
@@ -116,7 +121,11 @@ def kappa(one: Votes, other: Votes) -> dict[str, Any]:
 def _label_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return [file for file in sorted(path.glob("[!.~]*")) if file.suffix.lower() in (".xml", ".csv", ".tsv")]
+    return [
+        file
+        for file in sorted(path.glob("[!.~]*"))
+        if file.suffix.lower() in (".xml", ".csv", ".tsv", ".xlsx", ".jsonl")
+    ]
 
 
 def read_votes(paths: Sequence[Path]) -> Votes:
@@ -135,29 +144,32 @@ def read_votes(paths: Sequence[Path]) -> Votes:
 
 
 def _read_table(path: Path) -> Votes:
-    table = Table(path, ["id|identity|file|path"])
-    column = _label_column(table)
+    table = read_table(path, _ITEM_COLUMNS)
+    item_column = next((name for name in _ITEM_COLUMNS if name in table.columns), None)
+    if not item_column:
+        raise InputError(f"{path} has no column `id`. Its columns are: {table.listed_columns()}.")
+    column = _label_column(table, item_column)
+    items, labels = (tidied(table[name]).mapped(name_key).to_list() for name in (item_column, column))
     votes: dict[str, str] = {}
-    for row in table:
-        item = name_key(cell_value(row["id"]) or "")
-        label = name_key(cell_value(row[column]) or "").replace("_", " ")
+    for row, (item, label) in enumerate(zip(items, labels, strict=True)):
         if not label:
             continue
         if not item:
-            raise table.error("the id is empty")
-        if votes.setdefault(item, label) != label:
-            raise table.error(f"{item} is listed again, with another label")
+            raise table.error(row, "the id is empty")
+        vote = label.replace("_", " ")
+        if votes.setdefault(item, vote) != vote:
+            raise table.error(row, f"{item} is listed again, with another label")
     if not votes:
         raise InputError(f"{path} has nothing in its column {column!r}.")
     return votes
 
 
-def _label_column(table: Table) -> str:
-    candidates = [column for column in table.columns if column not in ("", "id")]
+def _label_column(table: Table, item_column: str) -> str:
+    candidates = [name for name in table.columns if name != item_column and not name.startswith(UNNAMED)]
     if "label" in candidates:
         return "label"
-    if len(candidates) > 1:
-        raise table.error(f"any of {', '.join(candidates)} could be the label; call one column `label`")
+    if len(candidates) != 1:
+        raise InputError(f"{table.name} has the columns {table.listed_columns()}; call one column `label`.")
     return candidates[0]
 
 

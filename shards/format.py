@@ -3,6 +3,7 @@
 import binascii
 import hashlib
 import os
+import re
 import weakref
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -14,15 +15,17 @@ from pydantic import BaseModel
 
 from shards.common import files
 from shards.errors import InputError, unknown_name
-from shards.tables import name_key
+from shards.tables import is_quantity, name_key
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from shards.groups import Ints
+    from shards.tables.column import Column
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FIRST_VERSION_WITH_COPIES = 2
+FIRST_VERSION_WITH_NUMBERS = 3
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
 REJECTED = "rejected.csv"
@@ -51,8 +54,9 @@ INDEX_COLUMNS = (  # The index also has a column for each label.
 class LabelInfo(BaseModel):
     """A label's classes, in the order of their numbers. It is `ordinal` if that order has a meaning, as ages have."""
 
-    classes: list[str] = []
+    classes: list[str] = []  # A numeric label's are its distinct values, or none if there are over MAX_CLASSES.
     ordinal: bool = False
+    numeric: bool = False  # Whether it is an amount, such as an age in years.
 
 
 class Measurement(BaseModel):
@@ -115,6 +119,7 @@ class Summary(BaseModel):
     """Counts that the builder makes once, so that nobody has to read the index for them. Comments give the keys."""
 
     counts: dict[str, dict[str, dict[str, int]]]  # label, split, class
+    numbers: dict[str, dict[str, dict[str, float]]] = {}  # numeric label, split; count, lowest, median, highest
     identities: dict[str, int]  # split
     face_sizes: dict[str, int]  # percentile
     rejected: dict[str, dict[str, int]]  # split ("" if unknown), reason
@@ -129,6 +134,7 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     settings: dict[str, Any]  # The `BuildSettings` that it was built with.
     inputs: dict[str, Any]  # The count of the build's inputs, and a digest of their names, sizes and labels.
+    combined_from: dict[str, str] = {}  # The name and the fingerprint of each set that it was made from, if any.
     main_label: str
     labels: dict[str, LabelInfo]
     framing: Framing
@@ -162,6 +168,10 @@ class ShardSet:
         # An older set grouped only identical files, and has no sketches.
         self.knows_copies = self.manifest.format_version >= FIRST_VERSION_WITH_COPIES
         self.fingerprint = self._fingerprint(content)
+        self._stores_numbers = self.manifest.format_version >= FIRST_VERSION_WITH_NUMBERS
+        if not self._stores_numbers:  # Its ages are classes, whose names are the numbers.
+            for label, info in self.manifest.labels.items():
+                info.numeric = _are_amounts(label, info.classes)
 
     def _fingerprint(self, manifest: dict[str, Any]) -> str:
         """Return a short hash that differs between any two sets on which a run would go differently."""
@@ -213,15 +223,31 @@ class ShardSet:
         return file, pq.read_metadata(file)
 
     def index(self, columns: Sequence[str], shards: Sequence[int] | None = None) -> "pa.Table":
-        """Read columns of the index, for all shards or for those numbered. Labels come dictionary-encoded."""
+        """Read columns of the index, for all shards or for those numbered. Classes come dictionary-encoded."""
         import pyarrow.parquet as pq
 
-        labels = [name for name in columns if name in self.manifest.labels]
+        infos = self.manifest.labels
+        labels = [name for name in columns if name in infos and not (infos[name].numeric and self._stores_numbers)]
         source, footer = self._index_file
         file = pq.ParquetFile(source, metadata=footer, read_dictionary=labels)
         if shards is None:
             return file.read(columns)
         return file.read_row_groups(shards, columns, use_threads=False)
+
+
+def _are_amounts(label: str, classes: Sequence[str]) -> bool:
+    if not classes or not all(re.fullmatch(r"\d+(\.\d+)?", name) for name in classes):
+        return False
+    return is_quantity(label, are_whole=all(map(str.isdecimal, classes)), largest=max(map(float, classes)))
+
+
+def label_texts(values: "pa.ChunkedArray") -> "Column":
+    """Return a label's column of the index as text, in which a number is spelled as in `LabelInfo.classes`."""
+    import pyarrow as pa
+
+    from shards.tables.column import Column
+
+    return Column.of(values if pa.types.is_dictionary(values.type) else values.cast(pa.string()))
 
 
 def identity_hash(identity: str) -> int:

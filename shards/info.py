@@ -5,8 +5,12 @@ from typing import Any
 
 from shards.common.text import format_table
 from shards.format import DUPLICATES, REJECTED, Framing, ShardSet
+from shards.reasons import NOT_LISTED
 
 MAX_CLASSES_SHOWN = 30
+MANY_LABELS = 6
+
+Rows = list[list[object]]  # The first is the header.
 
 
 def as_json(data: ShardSet) -> dict[str, Any]:
@@ -23,7 +27,7 @@ def as_json(data: ShardSet) -> dict[str, Any]:
 
 def as_text(data: ShardSet) -> str:
     """Describe the set for the terminal: an overview, a table for each label, and then rejections and copies."""
-    tables = [format_table(label_table(data, label)) + _more_classes(data, label) for label in data.manifest.labels]
+    tables = [format_table(table) for table in label_tables(data)]
     return "\n\n".join(["\n".join(overview(data)), *tables, "\n".join(rejections_and_copies(data))])
 
 
@@ -40,6 +44,8 @@ def overview(data: ShardSet) -> list[str]:
         f"{'Image' if detector == 'none' else 'Face'} size in the source: median {sizes['50']} px, "
         f"90% between {sizes['5']} and {sizes['95']}, smallest {sizes['0']}, largest {sizes['100']}",
     ]
+    if manifest.combined_from:
+        lines.insert(1, f"Combined from: {', '.join(manifest.combined_from)}")
     if any(identities.values()):
         lines.append("Identities: " + ", ".join(f"{count:,} in {split}" for split, count in identities.items()))
     return lines
@@ -51,29 +57,65 @@ def _describe_framing(framing: Framing) -> str:
     return "not measured" if framing.shows_faces is None else "unknown, since no face was found in most crops"
 
 
-def label_table(data: ShardSet, label: str) -> list[list[object]]:
+def label_tables(data: ShardSet) -> list[Rows]:
+    """Return a table for each label. Many labels that have the same two classes share one."""
+    labels = data.manifest.labels
+    pairs = Counter(tuple(info.classes) for info in labels.values() if len(info.classes) == 2)
+    shared = {pair for pair, count in pairs.items() if count >= MANY_LABELS}
+    tables = [
+        _number_table(data, label) if label in data.manifest.summary.numbers else _class_table(data, label)
+        for label, info in labels.items()
+        if tuple(info.classes) not in shared
+    ]
+    return tables + [_attribute_table(data, pair) for pair in pairs if pair in shared]
+
+
+def _title(data: ShardSet, label: str) -> str:
+    return f"{label} (main)" if label == data.manifest.main_label else label
+
+
+def _number_table(data: ShardSet, label: str) -> Rows:
+    of_splits = [data.manifest.summary.numbers[label][split] for split in data.splits]
+    rows: Rows = [[f"{_title(data, label)}, a number", *data.splits]]
+    rows.append(["  known", *(int(numbers["count"]) for numbers in of_splits)])
+    for name in ("lowest", "median", "highest"):
+        rows.append([f"  {name}", *(f"{numbers[name]:g}" if name in numbers else "" for numbers in of_splits)])
+    return rows
+
+
+def _attribute_table(data: ShardSet, classes: tuple[str, ...]) -> Rows:
+    summary = data.manifest.summary
+    _, second = classes
+    rows: Rows = [[f"`{second}`, of {' and '.join(classes)}", *data.splits, "rejected"]]
+    for label, info in data.manifest.labels.items():
+        if tuple(info.classes) == classes:
+            kept = [summary.counts[label][split][second] for split in data.splits]
+            rows.append([f"  {_title(data, label)}", *kept, summary.rejected_classes[label][second]])
+    return rows
+
+
+def _class_table(data: ShardSet, label: str) -> Rows:
     """Tabulate how many samples each class has in each split, and how many it lost."""
     manifest = data.manifest
     classes = manifest.labels[label].classes
     counts = manifest.summary.counts[label]
     rejected = manifest.summary.rejected_classes[label]
-    title = f"{label} (main)" if label == manifest.main_label else label
-    rows: list[list[object]] = [[title, *data.splits, "rejected"]]
+
+    rows: Rows = [[_title(data, label), *data.splits, "rejected"]]
     for name in classes[:MAX_CLASSES_SHOWN]:
         kept = [counts[split][name] for split in data.splits]
         lost = rejected[name]
         share = f" ({lost / (lost + sum(kept)):.1%})" if lost else ""
         rows.append([f"  {name}", *kept, f"{lost:,}{share}"])
+    if len(classes) > MAX_CLASSES_SHOWN:
+        rows.append([f"  and {len(classes) - MAX_CLASSES_SHOWN:,} more; see --json", *[""] * len(data.splits), ""])
+
     unknown = [size - sum(counts[split].values()) for split, size in data.splits.items()]
     if any(unknown):
-        unknown_rejected = _rejections_by_reason(data).total() - sum(rejected.values())
+        by_reason = _rejections_by_reason(data)
+        unknown_rejected = by_reason.total() - by_reason[NOT_LISTED] - sum(rejected.values())
         rows.append(["  (unknown)", *unknown, unknown_rejected])
     return rows
-
-
-def _more_classes(data: ShardSet, label: str) -> str:
-    hidden = len(data.manifest.labels[label].classes) - MAX_CLASSES_SHOWN
-    return f"\n  and {hidden:,} more classes; --json has them all" if hidden > 0 else ""
 
 
 def _rejections_by_reason(data: ShardSet) -> Counter[str]:

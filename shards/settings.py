@@ -1,21 +1,24 @@
 """Everything that decides the bytes of a shard set. The manifest records all of it."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shards.common.options import Settings
+from shards.common.options import Settings, ValueHint
 
-FORMATS = sorted(path.stem for path in (Path(__file__).parent / "datasets").glob("[a-z]*.py"))
+FORMATS = sorted(path.stem.replace("_", "-") for path in (Path(__file__).parent / "datasets").glob("[a-z]*.py"))
 
 
 class BuildSettings(Settings):
     """What is read from a dataset, and how its faces are found, cropped and stored."""
 
-    format: str = Field(description=f"how the dataset is laid out: {', '.join(FORMATS)}")
+    format: str = Field(description=f"one of {', '.join(FORMATS)}")
     main_label: str | None = Field(None, description="the label in .cls files, which shards are grouped by")
     keep_labels: list[str] = Field([], description="keep only these labels (default: all)")
+    columns: list[Annotated[str, ValueHint("ROLE=COLUMN", is_path=False)]] = Field(
+        [], description="say what columns are: file, split, identity, label, number, signed, ignore, box or corners"
+    )
     detector: Literal["yunet", "res10", "boxes", "none"] | None = Field(
         None, description="`boxes` takes the dataset's own; `none` is for face crops (default: yunet, for most formats)"
     )

@@ -22,7 +22,9 @@ from safetensors.torch import load_file
 
 from dist_train.cli import main
 from shards.common import files
+from shards.datasets import LABEL_SEPARATOR, open_dataset
 from shards.format import INDEX, WORK, Framing, LabelInfo, Manifest, Shard, ShardSet, Summary
+from shards.settings import BuildSettings
 from tests.in_turn import SEPARATOR
 
 ROOT = Path(__file__).parents[1]
@@ -49,6 +51,23 @@ def cli(*arguments, status=0):
 def build(source, out, *flags, status=0):
     sources = source if isinstance(source, list) else [source]
     return cli("shards", "build", *sources, "--out", out, *flags, status=status)
+
+
+def reader(format, *sources, labels=(), **settings):
+    """A dataset, opened as a build would open it."""
+    return open_dataset(
+        BuildSettings(format=format, **settings), sources, labels, Path(tempfile.gettempdir(), "no out")
+    )
+
+
+def listed(format, *sources, **options):
+    """A dataset's inputs, each with its known labels as a dict, and without its file."""
+    dataset = reader(format, *sources, **options)
+    found = []
+    for item in dataset.items():
+        values = zip(dataset.labels, item.labels.split(LABEL_SEPARATOR), strict=False)
+        found.append(item._replace(labels={name: value for name, value in values if value}, member=None))
+    return found
 
 
 def free_port():
@@ -163,6 +182,13 @@ def picture(path, seed=0, size=(24, 24)):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size[::-1], 3), np.uint8)).save(path, "JPEG")
     return path
+
+
+def touch(folder, *names):
+    """Make empty files, which will do wherever no image is read."""
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
 
 
 def blob(seed, side=64):

@@ -31,8 +31,9 @@ def build(arguments: Namespace) -> None:
     """Detect, crop and pack faces into WebDataset shards."""
     from dist_train.pipelines.build import build
 
-    shards = build(arguments.sources, **given_settings(arguments))
-    if shards.is_finished:
+    settings = given_settings(arguments)
+    shards = build(arguments.sources, **settings)
+    if shards.is_finished or settings.get("dry_run"):
         print(shards)
 
 
@@ -41,6 +42,13 @@ def merge(arguments: Namespace) -> None:
     from dist_train.pipelines.build import merge
 
     print(merge(arguments.folder, **given_settings(arguments)))
+
+
+def combine(arguments: Namespace) -> None:
+    """Make a shard set from others: join them, correct their labels, or drop faces."""
+    from dist_train.pipelines.build import combine
+
+    print(combine(arguments.sets, **given_settings(arguments)))
 
 
 def verify(arguments: Namespace) -> None:

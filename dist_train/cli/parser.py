@@ -67,7 +67,7 @@ class _PrintVersion(argparse.Action):
 def make_parser() -> Parser:
     top = Parser("facetrain", description="Train face-attribute classifiers on millions of images.")
     top.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
-    _add_shard_commands(top.add_command("shards", "Build, check and describe shard sets."))
+    _add_shard_commands(top.add_command("shards", "Build, combine, check and describe shard sets."))
     _add_training_commands(top)
     _add_model_commands(top)
     _add_other_commands(top)
@@ -98,6 +98,10 @@ def _add_shard_commands(shards: Parser) -> None:
         "sources", type=Path, nargs="+", metavar="SOURCE", help="folders, or tar or zip archives, of images"
     )
     add_flags(build, settings_of(sections.BuildOutputSettings, BuildSettings, sections.MergeSettings))
+
+    combine = _command(shards, commands.combine)
+    combine.add_argument("sets", type=Path, nargs="+", metavar="DIR", help="the shard sets, which are left as they are")
+    add_flags(combine, settings_of(sections.CombineSettings))
 
     merge = _command(shards, commands.merge)
     verify = _command(shards, commands.verify)

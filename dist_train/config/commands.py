@@ -12,7 +12,8 @@ class BuildOutputSettings(Settings):
     """Where a build goes, and its label files."""
 
     out: FolderName = Field(description="a new folder, or an unfinished build to resume")
-    labels: list[PathName] = Field([], description="label files or their folders")
+    labels: list[PathName] = Field([], description="label files, split lists, or their folders")
+    dry_run: bool = Field(False, description="print how the columns and the splits are understood, and stop")
     part: Annotated[str, ValueHint("I/N", is_path=False)] | None = Field(
         None, description="do one of N shares of the work (I from 0 or from 1); then merge"
     )
@@ -24,6 +25,18 @@ class MergeSettings(Settings):
 
     workers: int | None = Field(None, ge=1, description="processes (default: one for each core)")
     max_rejected: float = Field(0.5, description="fail if over this share of all inputs, or of a class, is rejected")
+
+
+class CombineSettings(Settings):
+    """Where a combined shard set goes, and what is changed in it."""
+
+    out: FolderName = Field(description="a new folder, or an unfinished one to resume")
+    labels: list[FileName] = Field([], description="tables of corrected labels, splits or identities")
+    drop: list[FileName] = Field([], description="tables or lists of the files to leave out")
+    class_map: FileName | None = Field(None, description="a YAML file of `old class: new class` lines")
+    main_label: str | None = Field(None, description="the label in .cls files (default: one that all the sets have)")
+    keep_labels: list[str] = Field([], description="keep only these labels (default: all)")
+    workers: int | None = Field(None, ge=1, description="processes (default: one for each core)")
 
 
 class ScoreSettings(Settings):
@@ -52,6 +65,10 @@ class PredictionsSettings(ScoreSettings):
     """Scoring a table of predictions."""
 
     predictions: FileName = Field(description="score this table of `label` and `predicted` columns, and run no model")
+    labels: list[PathName] = Field([], description="with --predictions: tables, or a shard set, that hold the truth")
+    columns: list[Annotated[str, ValueHint("ROLE=COLUMN", is_path=False)]] = Field(
+        [], description="with --predictions: say which column is truth, predicted, file or identity"
+    )
     classes: list[str] = Field([], description="with --predictions: all the classes")
     ordered: bool = Field(False, description="--classes run from lowest to highest, so near misses are scored too")
 

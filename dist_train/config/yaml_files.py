@@ -42,6 +42,12 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_class_map(path: Path | None) -> dict[str, str | None]:
+    """Return the class that each name stands for, by the name's key. It is None for one that is left out."""
+    mapping = read_mapping(path) if path else {}
+    return {name_key(name): None if target in NO_VALUE else str(target) for name, target in mapping.items()}
+
+
 def setting_name(name: Any) -> str:
     """`image_size` for `--image-size`, `Image size` and the like."""
     return name_key(str(name)).lstrip("-").replace("-", "_")

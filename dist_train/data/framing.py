@@ -1,32 +1,9 @@
 """Reframing crops, so that the face spans more of them. The share that it spans is the face ratio."""
 
-import math
-
 from shards.errors import InputError
 from shards.faces.crop import margin_for
-from shards.format import Framing, ShardSet
-
-TOLERANCE = 0.02
-TOLERANCE_OF_ESTIMATES = 0.04
-STANDARD_ERRORS = 3
-
-
-def is_estimated(framing: Framing) -> bool:
-    """Whether its ratio was copied from a measurement on a sample, rather than set by a margin or stated."""
-    return framing.measured is not None and framing.measured.face_ratio == framing.face_ratio
-
-
-def tolerance_between(*framings: Framing) -> float:
-    """By what share two face ratios may differ, and still count as the same."""
-    errors = [framing.measured.error for framing in framings if framing.measured and is_estimated(framing)]
-    if not errors:
-        return TOLERANCE
-    return TOLERANCE_OF_ESTIMATES + STANDARD_ERRORS * math.hypot(*errors)
-
-
-def zoom(wanted: float, actual: float, tolerance: float = TOLERANCE) -> float:
-    """How much of each crop's side to keep, for a face that spans `actual` of it to span `wanted`."""
-    return 1.0 if abs(actual / wanted - 1) <= tolerance else actual / wanted
+from shards.format import ShardSet
+from shards.reframing import tolerance_between, zoom
 
 
 def zoom_for(wanted: float, actual: float | None, data: ShardSet, tolerance: float | None = None) -> float:

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.data.index import FaceIndex, Rows
+from shards.errors import InputError
+from shards.format import MAX_CLASSES, label_texts
 
 UNKNOWN = -1
 
@@ -19,24 +21,36 @@ class LabelColumn:
         self.name, info = index.data.label(name)
         self.classes = info.classes
         self.ordinal = info.ordinal
+        self.numeric = info.numeric
 
     @cached_property
     def codes(self) -> NDArray[np.int16]:
         """Each row's position in `classes`, or UNKNOWN."""
+        if self.numeric and not self.classes:
+            raise InputError(
+                f"{self.name!r} is a number with over {MAX_CLASSES:,} values, too many to serve as classes."
+            )
         index = self._index
         code_of = {name: code for code, name in enumerate(self.classes)}
         # Most shards hold a single class of the main label, and need not be read.
         is_main = self.name == index.data.manifest.main_label
         shard_codes = [code_of[shard.main_class] if is_main and shard.main_class else UNKNOWN for shard in index.shards]
         codes = np.repeat(np.array(shard_codes, np.int16), np.diff(index.starts))
-
         unread = [shard for shard, code in enumerate(shard_codes) if code == UNKNOWN]
-        for rows, column in index.blocks(self.name, unread):
-            names = column.combine_chunks()
-            dictionary = names.dictionary.to_pylist()
-            lookup = np.array([*map(code_of.__getitem__, dictionary), UNKNOWN], np.int16)
-            codes[rows] = lookup[names.indices.fill_null(len(dictionary)).to_numpy()]
+        for rows, values in index.blocks(self.name, unread):
+            column = label_texts(values)
+            codes[rows] = column.spread([code_of[name] for name in column.names], UNKNOWN)
         return codes
+
+    @cached_property
+    def numbers(self) -> NDArray[np.float32]:
+        """Each row's value of a numeric label, or NaN."""
+        if not self.numeric:
+            raise InputError(f"{self.name!r} has classes, and is no number.")
+        numbers = np.empty(len(self._index), np.float32)
+        for rows, values in self._index.blocks(self.name, range(len(self._index.shards))):
+            numbers[rows] = label_texts(values).numbers()
+        return numbers
 
     def known(self, rows: Rows) -> Rows:
         """Those of `rows` that have this label."""

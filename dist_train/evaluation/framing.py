@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from dist_train.data.faces import FaceSet
-from dist_train.data.framing import is_estimated, tolerance_between, zoom_for
+from dist_train.data.framing import zoom_for
 from shards.errors import InputError
 from shards.format import Framing
+from shards.reframing import is_estimated, tolerance_between
 
 
 class Reframing(NamedTuple):

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.config.yaml_files import NO_VALUE, read_mapping
-from dist_train.scores import ages
 from shards.errors import InputError, unknown_name
 from shards.format import ShardSet
+from shards.labels import ages
 from shards.tables import name_key
 
 UNMAPPED = -1  # The class map leaves the class out.
@@ -28,8 +28,11 @@ def match_classes(data_counts: Mapping[str, int], classes: Sequence[str], class_
     A class that has images and no match is refused.
     """
     matches = {name_key(name): code for code, name in enumerate(classes)}
+    for name in data_counts:
+        if same_range := ages.same_range(name, classes):  # Such as `70+` and `more than 70`.
+            matches.setdefault(name_key(name), classes.index(same_range))
     if class_map:
-        matches |= _read_class_map(class_map, list(data_counts), classes)
+        matches |= _mapped_codes(class_map, list(data_counts), classes)
     if ages.spans(classes) and all(map(ages.is_years, data_counts)):
         for years in data_counts.keys() - matches.keys():
             code = ages.range_holding(years, classes)
@@ -44,7 +47,7 @@ def match_classes(data_counts: Mapping[str, int], classes: Sequence[str], class_
     return np.array([matches.get(name_key(name), UNMAPPED) for name in data_counts], np.int16)
 
 
-def _read_class_map(path: Path, data_classes: Sequence[str], classes: Sequence[str]) -> dict[str, int]:
+def _mapped_codes(path: Path, data_classes: Sequence[str], classes: Sequence[str]) -> dict[str, int]:
     code_of = {name_key(name): code for code, name in enumerate(classes)}
     matches = {}
     for name, target in read_mapping(path).items():

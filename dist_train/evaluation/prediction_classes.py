@@ -1,59 +1,63 @@
 """Working out a model's classes from a table of its predictions, and matching the table's columns to them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.evaluation.matching import UNMAPPED, match_classes
-from dist_train.evaluation.prediction_table import (
-    PROBABILITY_PREFIX,
-    PredictionTable,
-    natural_order,
-    probability_column,
-)
-from dist_train.scores import ages
+from dist_train.evaluation.prediction_table import PredictionTable, natural_order
 from dist_train.scores.outcomes import Column
 from shards.errors import InputError, unknown_name
 from shards.format import MAX_CLASSES
-from shards.tables import name_key
+from shards.labels import ages
+from shards.tables import is_quantity, name_key
+from shards.tables.names import HIGHEST_CODE
 
 SUM_TOLERANCE = 0.05  # Probabilities that were rounded for show need not add up to exactly 1.
 MAX_EXAMPLES = 8  # in a message
 
 
-def model_classes(table: PredictionTable, given: Sequence[str], *, has_class_map: bool) -> list[str]:
-    """Return the model's classes: those `given` by --classes, else the probability columns', else the names in use."""
+def model_classes(table: PredictionTable, given: Sequence[str], class_map: Mapping[str, str | None]) -> list[str]:
+    """Return the model's classes: those `given` by --classes, else the probabilities', else the names in use."""
     if len({name_key(name) for name in given}) < len(given):
         raise InputError("--classes names a class twice.")
-    listed = list(given) or _classes_of_probability_columns(table)
+    listed = list(given) or _classes_of_probabilities(table)
     listed_keys = {name_key(name) for name in listed}
     unlisted = [name for name in table.predicted.names if name_key(name) not in listed_keys]
     if listed and not unlisted:
         return listed
     if given:
         raise unknown_name(f"class in --classes, as {table.path} predicts it, called", unlisted[0], given)
-    return _classes_in_use(table, has_class_map=has_class_map)
+    return _classes_in_use(table, class_map)
 
 
-def _classes_of_probability_columns(table: PredictionTable) -> list[str]:
-    """Return a class for each probability column, spelled as in the rows if it occurs there."""
-    spellings = {probability_column(name): name for name in (*table.predicted.names, *table.truth.names)}
-    return [spellings.get(column, column.removeprefix(PROBABILITY_PREFIX)) for column in table.probability_columns]
+def _classes_of_probabilities(table: PredictionTable) -> list[str]:
+    """Spell each as in the rows, if it occurs there."""
+    spellings = {name_key(name): name for name in (*table.predicted.names, *table.truth.names)}
+    return [spellings.get(name_key(name), name) for name in table.probabilities.classes]
 
 
-def _classes_in_use(table: PredictionTable, *, has_class_map: bool) -> list[str]:
+def _classes_in_use(table: PredictionTable, class_map: Mapping[str, str | None]) -> list[str]:
     """Return the classes that the rows name, refusing two columns that seem to use different names for them."""
-    true_names = table.truth.names
     predicted_names = table.predicted.names
-    spellings = {name_key(name): name for name in (*predicted_names, *true_names)}
+    if ages.spans(predicted_names) and all(map(ages.is_years, table.truth.names)):
+        targets = [name for name in class_map.values() if name and not ages.same_range(name, predicted_names)]
+        return ages.completed(
+            list(dict.fromkeys([*predicted_names, *targets])), table.truth.names
+        )  # The years are put into these.
+
+    true_names = list(filter(None, (class_map.get(name_key(name), name) for name in table.truth.names)))
+    in_order_of_say = (*true_names, *predicted_names) if class_map else (*predicted_names, *true_names)
+    spellings = {name_key(name): name for name in in_order_of_say}
     if len(spellings) > MAX_CLASSES:
         raise InputError(f"{table.path} has over {MAX_CLASSES:,} different classes, which is the limit.")
-
-    is_ranges_against_years = ages.spans(predicted_names) and all(ages.is_years(name) for name in true_names)
-    if has_class_map or is_ranges_against_years:  # The true names will be translated into the predicted ones.
-        return list(predicted_names)
+    names = natural_order(spellings.values())
+    if ages.are_apart(names):  # They cannot be other names for each other.
+        return ages.completed(names)
+    if is_in_years(table):
+        return names
 
     true_keys = {name_key(name) for name in true_names}
     predicted_keys = {name_key(name) for name in predicted_names}
@@ -65,7 +69,17 @@ def _classes_in_use(table: PredictionTable, *, has_class_map: bool) -> list[str]
             f"{', '.join(never_true[:MAX_EXAMPLES])} is never true. If those are other names for the same classes, "
             "give --class-map a file of `true: predicted` lines. If not, list all the classes with --classes."
         )
-    return natural_order(spellings.values())
+    return names
+
+
+def is_in_years(table: PredictionTable) -> bool:
+    """Tell whether both the truth and the predictions are amounts, such as ages, and not the numbers of classes."""
+    names = [*table.truth.names, *table.predicted.names]
+    if not names or not all(map(ages.is_years, names)):
+        return False
+    largest = max(map(float, names))
+    are_whole = all(map(str.isdecimal, names))
+    return largest > HIGHEST_CODE and is_quantity(table.truth_column, are_whole=are_whole, largest=largest)
 
 
 def class_numbers(column: Column, classes: Sequence[str], class_map: Path | None) -> NDArray[np.int16]:
@@ -81,11 +95,11 @@ def class_probabilities(
     table: PredictionTable, classes: Sequence[str], is_scored: NDArray[np.bool_]
 ) -> NDArray[np.float32] | None:
     """Return the scored rows' probabilities in the order of `classes`, or None if a column or a value is missing."""
-    columns = [probability_column(name) for name in classes]
-    if not set(columns) <= set(table.probability_columns):
+    position_of = {name_key(name): position for position, name in enumerate(table.probabilities.classes)}
+    keys = [name_key(name) for name in classes]
+    if not set(keys) <= position_of.keys():
         return None
-    column_indices = [table.probability_columns.index(column) for column in columns]
-    probabilities = table.probabilities[is_scored][:, column_indices]
+    probabilities = table.probabilities.values[is_scored][:, [position_of[key] for key in keys]]
     if np.isnan(probabilities).any():
         return None
 

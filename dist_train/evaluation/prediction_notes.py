@@ -1,35 +1,27 @@
 """Notes to the user on whatever in a table of predictions could make its scores mislead."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.evaluation.prediction_classes import MAX_EXAMPLES
 from dist_train.evaluation.prediction_table import PredictionTable
-from dist_train.scores import ages
 from dist_train.scores.audit import uneven_loss
 from dist_train.scores.outcomes import Column, Outcomes
-
-
-def missing_value_notes(table: PredictionTable) -> Iterator[str]:
-    """Say which cells, such as `NA`, were read as no value."""
-    for column, marks in sorted(table.missing_marks.items()):
-        if marks:
-            yield f"In {column}, {' and '.join(marks)} was taken to mean that there is no value."
+from shards.labels import ages
 
 
 def unpredicted_notes(
     table: PredictionTable,
-    group_columns: Sequence[str],
     has_truth: NDArray[np.bool_],
     is_unpredicted: NDArray[np.bool_],
 ) -> Iterator[str]:
     """Say where the rows without a prediction fall unevenly on the classes or on the groups."""
-    for name in dict.fromkeys([table.truth_column, *group_columns]):
-        lost = _count_names(table.columns[name], is_unpredicted)
-        totals = _count_names(table.columns[name], has_truth)
+    for name, column in {table.truth_column: table.truth, **table.groups}.items():
+        lost = _count_names(column, is_unpredicted)
+        totals = _count_names(column, has_truth)
         if note := uneven_loss(f"Without a prediction, by {name}", lost, totals):
             yield note
 
@@ -37,6 +29,13 @@ def unpredicted_notes(
 def _count_names(column: Column, is_counted: NDArray[np.bool_]) -> Counter[str]:
     codes = column.codes[is_counted & (column.codes >= 0)]
     return Counter(column.names[code] for code in codes)
+
+
+def years_note(outcomes: Outcomes) -> str:
+    """An accuracy on single years says little without their error."""
+    years = np.array(outcomes.classes, float)
+    error = np.abs(years[outcomes.predicted] - years[outcomes.truth]).mean()
+    return f"Each year counts as a class, so only an exact hit is accurate. The mean absolute error is {error:.2f}."
 
 
 def class_name_notes(outcomes: Outcomes) -> Iterator[str]:

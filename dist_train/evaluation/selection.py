@@ -23,6 +23,7 @@ from dist_train.provenance.seen import NO_IDENTITY, hashes_of
 from dist_train.scores.audit import uneven_loss
 from shards.errors import InputError
 from shards.format import Summary
+from shards.reasons import NOT_LISTED
 from shards.tables import name_key
 
 Mask = NDArray[np.bool_]
@@ -116,7 +117,9 @@ def _default_split(faces: FaceSet, names: SplitNames, *, is_training_set: bool) 
 
 
 def _rejected_in(summary: Summary, splits: Sequence[str]) -> int:
-    return sum(count for split in splits for count in summary.rejected.get(split, {}).values())
+    """An image that the dataset does not list was never part of a split."""
+    counts = (summary.rejected.get(split, {}) for split in splits)
+    return sum(count for of_split in counts for reason, count in of_split.items() if reason != NOT_LISTED)
 
 
 def _note_on_unplaced(summary: Summary, held_out_from: Sequence[str]) -> str | None:

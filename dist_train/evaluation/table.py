@@ -17,7 +17,10 @@ def score_table(settings: PredictionsSettings) -> Scores:
     path = Path(settings.predictions)
     out = Path(settings.out) if settings.out else None
     class_map = Path(settings.class_map) if settings.class_map else None
-    table = read_predictions(path, settings.label, settings.by, settings.classes, class_map, settings.ordered)
+    truth_paths = [Path(name) for name in settings.labels]
+    table = read_predictions(
+        path, settings.label, settings.by, settings.classes, class_map, settings.ordered, truth_paths, settings.columns
+    )
     if out:
         evaluations.require_free_for_table(out, path)
     if table.outcomes.groups:
@@ -27,7 +30,7 @@ def score_table(settings: PredictionsSettings) -> Scores:
     notes = [f"Not scored: {left_out}." if left_out else "Every row of the file was scored.", *table.notes]
     if table.outcomes.probabilities is None:
         notes.append("There is no calibration error, which needs a filled p_<class> column for every class.")
-    account = Account(label=settings.label or "label", split=path.name, not_scored=table.not_scored, notes=notes)
+    account = Account(label=settings.label or table.label, split=path.name, not_scored=table.not_scored, notes=notes)
     scores = assess(table.outcomes, account)
     if out:
         out.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""`facetrain shards build` and `merge`."""
+"""`facetrain shards build`, `merge` and `combine`."""
 
 import os
 import re
@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import cv2
 
-from dist_train.config.commands import BuildOutputSettings, MergeSettings
+from dist_train.config.commands import BuildOutputSettings, CombineSettings, MergeSettings
 from dist_train.config.fields import settings_of
 from dist_train.config.keywords import StrPath, as_path, takes_settings
+from dist_train.config.yaml_files import read_class_map
 from dist_train.pipelines.shard_sets import Shards
 from dist_train.runtime.process import library_call, shared_by_threads
 from shards.build import builder
@@ -32,7 +33,7 @@ def build(sources: StrPath | Sequence[StrPath], **settings: Any) -> Shards:
 
     `sources` are one or more folders, or tar or zip archives, of images.
     """
-    paths = [as_path(sources)] if isinstance(sources, str | os.PathLike) else [as_path(source) for source in sources]
+    paths = _as_paths(sources)
     if not paths:
         raise InputError("Give at least one source: a folder, or a tar or zip archive.")
     output = _section(BuildOutputSettings, settings)
@@ -40,12 +41,16 @@ def build(sources: StrPath | Sequence[StrPath], **settings: Any) -> Shards:
     out = Path(output.out)
     part = _parse_part(output.part) if output.part else None
     workers = limits.workers or cores()
+    build_settings = _section(BuildSettings, settings)
+    labels = [Path(path) for path in output.labels]
+    if output.dry_run:
+        return Shards(out, builder.dry_run(paths, out, build_settings, labels, limits.max_rejected))
     with _single_threaded_opencv():
         builder.build(
             paths,
             out,
-            _section(BuildSettings, settings),
-            [Path(path) for path in output.labels],
+            build_settings,
+            labels,
             workers=workers,
             part=part,
             max_rejected=limits.max_rejected,
@@ -63,6 +68,35 @@ def merge(folder: StrPath, **settings: Any) -> Shards:
     with _single_threaded_opencv():
         merge_parts(as_path(folder), limits.workers or cores(), limits.max_rejected)
     return Shards(as_path(folder))
+
+
+@takes_settings(settings_of(CombineSettings))
+@library_call()
+def combine(sets: StrPath | Sequence[StrPath], **settings: Any) -> Shards:
+    """Make a shard set from one or more others, with their labels corrected or some faces dropped.
+
+    The `sets` are left as they are, and their sources are not needed. The same call carries on after an interruption.
+    """
+    from shards.combine import combiner
+
+    checked = validated(CombineSettings, settings)
+    folders = _as_paths(sets)
+    if not folders:
+        raise InputError("Give at least one shard set.")
+    changes = combiner.Changes(
+        corrections=[Path(path) for path in checked.labels],
+        drops=[Path(path) for path in checked.drop],
+        class_map=read_class_map(Path(checked.class_map) if checked.class_map else None),
+        main_label=checked.main_label,
+        keep_labels=checked.keep_labels,
+    )
+    with _single_threaded_opencv():
+        combiner.combine(folders, Path(checked.out), changes, workers=checked.workers or cores())
+    return Shards(Path(checked.out))
+
+
+def _as_paths(given: StrPath | Sequence[StrPath]) -> list[Path]:
+    return [as_path(given)] if isinstance(given, str | os.PathLike) else [as_path(path) for path in given]
 
 
 def _section(kind: type[S], settings: Mapping[str, Any]) -> S:

@@ -22,6 +22,11 @@ class Shards(Result):
 
     path: Path
 
+    def __init__(self, path: Path, dry_run: str | None = None) -> None:
+        """`dry_run` says how the dataset was understood, if nothing was built."""
+        super().__init__(path)
+        self._dry_run = dry_run
+
     @cached_property
     def _data(self) -> ShardSet:
         return ShardSet(self.path, str(self._path_as_given))
@@ -32,8 +37,8 @@ class Shards(Result):
 
     @property
     def is_finished(self) -> bool:
-        """False while parts of its build are still to be merged."""
-        return (self.path / MANIFEST).exists()
+        """False after a dry run, and while parts of its build are still to be merged."""
+        return not self._dry_run and (self.path / MANIFEST).exists()
 
     @property
     def splits(self) -> dict[str, int]:
@@ -48,17 +53,15 @@ class Shards(Result):
         return info.as_json(self._data)
 
     def __str__(self) -> str:
-        return (
-            info.as_text(self._data)
-            if self.is_finished
-            else f"{self._path_as_given}: a build whose parts are not merged yet"
-        )
+        if self.is_finished:
+            return info.as_text(self._data)
+        return self._dry_run or f"{self._path_as_given}: a build whose parts are not merged yet"
 
     def _notebook_view(self) -> NotebookView:
         if not self.is_finished:
-            return NotebookView(heading=str(self))
+            return NotebookView(text=str(self))
         heading, *notes = info.overview(self._data) + info.rejections_and_copies(self._data)
-        tables = [NotebookTable("", info.label_table(self._data, label)) for label in self.labels]
+        tables = [NotebookTable("", table) for table in info.label_tables(self._data)]
         return NotebookView(heading=heading, tables=tables, notes=[f"{note.rstrip('.')}." for note in notes])
 
 

@@ -5,11 +5,13 @@ from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from dist_train.prediction.inputs import PhotoInput
-from shards.datasets import FILE_COLUMN, box_in
 from shards.errors import InputError
 from shards.faces.crop import Box
+from shards.labels.boxes import NO_BOX, box_columns, read_boxes
+from shards.labels.choices import ColumnChoices
+from shards.labels.roles import HEADER_KEYS, file_columns
 from shards.sources import clean_name
-from shards.tables import Table
+from shards.tables.reading import read_table
 
 BOX_COLUMNS = ["x", "y", "w", "h"]
 
@@ -36,12 +38,15 @@ def with_boxes(photos: Iterable[PhotoInput], path: Path) -> Iterator[PhotoInput]
 
 
 def _read_boxes(path: Path) -> dict[str, list[Box]]:
-    table = Table(path, [FILE_COLUMN, *BOX_COLUMNS])
+    table = read_table(path, HEADER_KEYS)
+    file_column, *_ = file_columns(table, ColumnChoices())
+    columns = box_columns(table, table.columns)
+    if not columns:
+        raise InputError(f"{path} has no box as x, y, w and h, or as two corners. It has: {table.listed_columns()}.")
     boxes: dict[str, list[Box]] = {}
-    for row in table:
-        box = box_in(table, [row[column] for column in BOX_COLUMNS])
-        if box:
-            boxes.setdefault(clean_name(row["file"]).casefold(), []).append(Box(*box))
+    for name, box in zip(table[file_column].to_list(), read_boxes(table, columns).tolist(), strict=True):
+        if name and box[0] != NO_BOX:
+            boxes.setdefault(clean_name(name).casefold(), []).append(Box(*box))
     return boxes
 
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.scores import ages
 from dist_train.scores.held_out import Codes, HeldOutAccuracy
 from dist_train.scores.outcomes import Column, Outcomes
+from shards.labels import ages
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -19,7 +19,9 @@ from shards.tables import write_csv
 
 MAX_SPLITS_COMPARED = 32
 FACE_SIZE_PERCENTILES = (0, 5, 50, 95, 100)
-ROWS_AT_ONCE = 65_536  # So many are turned into Python objects at a time.
+ROWS_AT_ONCE = 16_384  # So many are turned into Python objects at a time.
+
+_encode_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def audit(out: Path, inputs: InputTable, classes: ClassCodes, copy_groups: Ints) -> Summary:
@@ -41,6 +43,11 @@ def audit(out: Path, inputs: InputTable, classes: ClassCodes, copy_groups: Ints)
         counts={
             label: {split: _class_counts(classes, label, rows) for split, rows in rows_of_split.items()}
             for label in classes.labels
+        },
+        numbers={
+            label: {split: _number_summary(classes, label, rows) for split, rows in rows_of_split.items()}
+            for label, info in classes.labels.items()
+            if info.numeric
         },
         identities={split: len(identities) for split, identities in identities_of_split.items()},
         face_sizes=_face_sizes(inputs),
@@ -87,16 +94,11 @@ def _read_records(
     )
     for start in range(0, len(order), ROWS_AT_ONCE):
         chunk = order[start : start + ROWS_AT_ONCE]
-        codes = {name: classes.codes(name, rows[chunk]).tolist() for name in classes.labels}
-        records = table.take(chunk).to_pylist()
-        for index, row in enumerate(rows[chunk].tolist()):
-            known = {
-                name: label.classes[codes[name][index]]
-                for name, label in classes.labels.items()
-                if codes[name][index] != UNKNOWN
-            }
-            records[index]["labels"] = json.dumps(known, ensure_ascii=False)
-            yield row, records[index]
+        labels = classes.values(rows[chunk]).to_pylist()
+        for row, record, values in zip(rows[chunk].tolist(), table.take(chunk).to_pylist(), labels, strict=True):
+            known = {name: value for name, value in values.items() if value is not None}
+            record["labels"] = _encode_json(known)
+            yield row, record
 
 
 def _conflicting_groups(classes: ClassCodes, copy_groups: Ints, copies: Ints) -> set[int]:
@@ -114,6 +116,14 @@ def _conflicting_groups(classes: ClassCodes, copy_groups: Ints, copies: Ints) ->
 
 def _class_counts(classes: ClassCodes, label: str, rows: Ints) -> dict[str, int]:
     return dict(zip(classes.labels[label].classes, classes.counts(label, rows).tolist(), strict=True))
+
+
+def _number_summary(classes: ClassCodes, label: str, rows: Ints) -> dict[str, float]:
+    numbers = classes.values_of(label, rows).drop_null().to_numpy()
+    if not len(numbers):
+        return {"count": 0}
+    lowest, median, highest = np.quantile(numbers, [0, 0.5, 1]).tolist()
+    return {"count": len(numbers), "lowest": lowest, "median": median, "highest": highest}
 
 
 def _identities(inputs: InputTable, rows: Ints) -> Ints:

@@ -22,11 +22,12 @@ from shards.common.workers import ordered_map, process_pool
 from shards.datasets import DatasetReader, open_dataset
 from shards.errors import InputError
 from shards.faces.detectors import load_detector
-from shards.format import MANIFEST, ShardSet
+from shards.format import FORMAT_VERSION, MANIFEST, ShardSet
 from shards.settings import BuildSettings
-from shards.sources import members
 
 TASKS_AHEAD_PER_WORKER = 4
+
+_FINDING_FACES: dict[str | None, str] = {"none": "each image is taken whole", "boxes": "cut out by their boxes"}
 
 
 def build(
@@ -42,15 +43,18 @@ def build(
     """Build a shard set or, with `part` (number from 0, count), one share of it for `merge` to finish."""
     cv2.setNumThreads(1)  # There is a process a core, and a fork would hang on any threads that OpenCV had started.
     with process_pool(workers) as pool:
-        dataset = open_dataset(settings, sources, labels)
+        dataset = open_dataset(settings, sources, labels, out)
         settings = resolve_settings(settings, dataset)
 
         def new_listing() -> Listing:
-            return Listing(dataset.items(members(sources, out, tars=dataset.reads_tars)), settings)
+            return Listing(dataset, settings)
 
         if (out / MANIFEST).exists():
             _check_finished_set(pool, workers, out, settings, new_listing())
             return
+        log.info(dataset.account)
+        if refusal := dataset.account.refusal(max_rejected):
+            raise InputError(refusal)
         if settings.detector in ("yunet", "res10"):
             load_detector(settings.detector, settings.threshold)  # Download once, and fail before any work.
 
@@ -68,6 +72,21 @@ def build(
             log.info(f"This part is done. When all {count} are, run: facetrain shards merge {out}")
         else:
             finish(out, pool, workers, max_rejected)
+
+
+def dry_run(
+    sources: Sequence[Path], out: Path, settings: BuildSettings, labels: Sequence[Path], max_rejected: float
+) -> str:
+    """Return how a build would understand its dataset. No image is read, and nothing is written."""
+    dataset = open_dataset(settings, sources, labels, out)
+    settings = resolve_settings(settings, dataset)
+    account = dataset.account
+    if not account.usable and not account.faults:  # A build learns these only as it goes.
+        account.count(dataset.items())
+    lines = [str(account), f"Faces: {_FINDING_FACES.get(settings.detector, f'found by {settings.detector}')}"]
+    if refusal := account.refusal(max_rejected):
+        lines.append(f"A build would stop here. {refusal}")
+    return "\n".join(lines)
 
 
 def _start_record(settings: BuildSettings, dataset: DatasetReader) -> StartRecord:
@@ -127,7 +146,11 @@ def _compare_sources(pool: Executor, workers: int, data: ShardSet, listing: List
                 if not row["reason"] and row["key"] not in indexed:
                     raise SourcesChanged(ordinal=row["ordinal"], source=row["source"])
             progress.advance(1, result.fraction_done)
-    if listing.mark() != ListingMark(**data.manifest.inputs):
+    if data.manifest.format_version < FORMAT_VERSION:  # Its digest is of the labels as that release read them.
+        if not indexed.are_all_claimed():
+            raise SourcesChanged(ordinal=0)
+        log.warning(f"An earlier release built {data.name}, so its images were compared, but not its labels.")
+    elif listing.mark() != ListingMark(**data.manifest.inputs):
         raise SourcesChanged(ordinal=0)
 
 

@@ -74,6 +74,10 @@ class IndexedInputs:
         self._was_claimed[position] = True
         return int(self._content_hashes[position])
 
+    def are_all_claimed(self) -> bool:
+        """Tell whether `claim_hash` has been called for every input of the index."""
+        return bool(self._was_claimed.all())
+
     def _position(self, key: int) -> int | None:
         position = int(np.searchsorted(self._keys, np.uint64(key)))
         if position < len(self._keys) and self._keys[position] == key:

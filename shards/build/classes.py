@@ -1,66 +1,61 @@
 """Working out each label's classes from the values that the inputs have, and numbering them."""
 
-import json
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 
 from shards.build.input_table import InputTable
-from shards.format import LabelInfo
+from shards.format import MAX_CLASSES, LabelInfo
 from shards.groups import Ints
-from shards.tables import name_key, natural_key
+from shards.tables.column import NONE, Column
+from shards.tables.values import classes_of, with_one_spelling
 
-UNKNOWN = -1  # The class code of an input that lacks the label.
+UNKNOWN = NONE  # The class code of an input that lacks the label.
 
 
 class ClassCodes:
     """Each label's classes, and each input's class. Spellings that differ only in case or spacing are one class."""
 
-    def __init__(self, inputs: InputTable, declared: Mapping[str, LabelInfo], keep: Sequence[str]) -> None:
-        """`declared` are the labels that the dataset reader names. If `keep` names any, only those are kept."""
-        self._inputs = inputs
-        # Inputs share few combinations of values, so the work is done once for each combination.
-        combinations: list[dict[str, str]] = [json.loads(text or "{}") for text in inputs.labels_json]
-        uses = np.bincount(inputs.labels_codes, minlength=len(combinations)).tolist()
-        spellings: dict[str, Counter[str]] = {name: Counter() for name in declared if not keep or name in keep}
-        for combination, count in zip(combinations, uses, strict=True):
-            for name, value in combination.items():
-                spellings.setdefault(name, Counter())[value] += count
-
+    def __init__(self, inputs: InputTable, declared: Mapping[str, LabelInfo]) -> None:
+        """`declared` are the labels that the dataset reader names."""
         self.labels: dict[str, LabelInfo] = {}
-        self._code_of_combination: dict[str, Ints] = {}
-        for name in _label_order(declared, spellings.keys()):
-            label = declared.get(name, LabelInfo())
-            classes = label.classes or _classes_from(spellings[name])
-            self.labels[name] = LabelInfo(classes=classes, ordinal=label.ordinal)
-            self._code_of_combination[name] = _encode(name, classes, combinations)
+        self._columns: dict[str, Column] = {}  # The texts of each are its classes, or its numbers, in order.
+        for (name, info), column in zip(declared.items(), inputs.read_labels(len(declared)), strict=True):
+            if not info.classes and not info.numeric:
+                column = with_one_spelling(column)
+            values = info.classes or classes_of(column)
+            code_of = {value: code for code, value in enumerate(values)}
+            codes = np.array([code_of[text] for text in column.names], np.min_scalar_type(-len(values) - 1))
+            self._columns[name] = Column(pa.array(values, pa.string()), column.spread(codes, UNKNOWN))
+            self.labels[name] = info.model_copy(update={"classes": values if len(values) <= MAX_CLASSES else []})
 
     def codes(self, label: str, rows: Ints) -> Ints:
-        """Return each row's position among the label's classes, or `UNKNOWN`."""
-        return self._code_of_combination[label][self._inputs.labels_codes[rows]]
+        """Return each row's position among the label's distinct values, or `UNKNOWN`."""
+        return self._columns[label].codes[rows]
+
+    def class_codes(self, label: str, rows: Ints) -> Ints:
+        """Return each row's position among the label's classes. It is `UNKNOWN` throughout if there are none."""
+        return self.codes(label, rows) if self.labels[label].classes else np.full(len(rows), UNKNOWN, np.int8)
 
     def counts(self, label: str, rows: Ints) -> Ints:
         """Return how many of the rows each class has."""
-        codes = self.codes(label, rows)
+        codes = self.class_codes(label, rows)
         return np.bincount(codes[codes != UNKNOWN], minlength=len(self.labels[label].classes))
 
+    def values(self, rows: Ints) -> pa.Table:
+        """Return the rows' labels as the index has them: names of classes, or numbers."""
+        return pa.table({name: self.values_of(name, rows) for name in self.labels})
 
-def _label_order(declared: Iterable[str], present: Iterable[str]) -> list[str]:
-    """Keep the reader's order. Where it declares no labels, `class` comes first, and so becomes the main one."""
-    names = set(present)
-    in_declared_order = [name for name in declared if name in names]
-    return in_declared_order or sorted(names, key=lambda name: (name != "class", name))
+    def values_of(self, label: str, rows: Ints) -> pa.Array:
+        column = self._columns[label]
+        codes = column.codes[rows]
+        return self._stored_values(label).take(pa.array(codes, mask=codes == UNKNOWN))
 
-
-def _classes_from(spellings: Counter[str]) -> list[str]:
-    """Return the most common spelling of each class, in natural order."""
-    rarest_first = sorted(spellings, key=lambda spelling: (spellings[spelling], spelling))
-    most_common = {name_key(spelling): spelling for spelling in rarest_first}  # The last of a class stays.
-    return sorted(most_common.values(), key=natural_key)
-
-
-def _encode(label: str, classes: Sequence[str], combinations: Sequence[Mapping[str, str]]) -> Ints:
-    code_of = {name_key(name): code for code, name in enumerate(classes)}
-    codes = [code_of[name_key(values[label])] if label in values else UNKNOWN for values in combinations]
-    return np.array(codes, np.int16)
+    def _stored_values(self, label: str) -> pa.Array:
+        column = self._columns[label]
+        if not self.labels[label].numeric:
+            return column.texts
+        numbers = column.text_numbers
+        are_whole = (numbers == numbers.round()).all() and (np.abs(numbers) < 2**53).all()
+        return pa.array(numbers.astype(np.int64) if are_whole else numbers)

@@ -26,7 +26,7 @@ class ListedInput(NamedTuple):
     source: str
     split: str | None
     identity: str | None
-    labels: str  # JSON
+    labels: str  # As `DatasetInput` has them.
     box: tuple[int, int, int, int] | None
     reason: str | None  # Why it is rejected, if that is known without reading it.
     content: str | bytes = b""  # A path, or the file's bytes.
@@ -119,6 +119,7 @@ def _extract(listed: ListedInput, settings: BuildSettings) -> tuple[dict[str, An
         "face_size": max(crop.box.w, crop.box.h) if crop.box else max(photo.width, photo.height),
         "crop_size": crop.side,
         "checksum": xxhash.xxh3_64_intdigest(crop.jpeg),
+        "size": len(crop.jpeg),
         "jpeg": crop.jpeg,
     }
     return row, crop.thumbnail()

@@ -7,11 +7,16 @@ from shards.copies.search import find_copies
 from shards.groups import Ints, equal_pairs, joined, repeated
 
 
-def find_copy_groups(inputs: InputTable) -> Ints:
-    """Return, for each row, a number that it shares with the other copies of its photo, or 0 if there is none."""
+def find_copy_groups(inputs: InputTable, *, search: bool = True) -> Ints:
+    """Return, for each row, a number that it shares with the other copies of its photo, or 0 if there is none.
+
+    Without a `search`, only rows that have the same face hash are copies.
+    """
     order = np.argsort(inputs.key[inputs.kept])  # So that the way in which the spool was cut up has no say.
     by_key = inputs.kept[order]
-    first_copy = find_copies(inputs.read_sketches(by_key), lambda positions: inputs.read_jpegs(by_key[positions]))
+    first_copy: Ints = np.arange(len(by_key))
+    if search:
+        first_copy = find_copies(inputs.read_sketches(by_key), lambda positions: inputs.read_jpegs(by_key[positions]))
     later_copies = np.flatnonzero(first_copy != np.arange(len(first_copy)))
     # Identical files share a face hash, so they are in one group from the start.
     group_of_kept = joined(inputs.face_hash[inputs.kept], order[later_copies], order[first_copy[later_copies]])

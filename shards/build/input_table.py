@@ -8,11 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shards import reasons
 from shards.build import spool
 from shards.copies import sketch
+from shards.datasets import LABEL_SEPARATOR
 from shards.groups import Ints, repeated
+from shards.tables.column import Column
 
-_NUMBER_COLUMNS = ("ordinal", "key", "content_hash", "face_hash", "identity_hash", "face_size")
+_NUMBER_COLUMNS = ("ordinal", "key", "content_hash", "face_hash", "identity_hash", "face_size", "size")
 
 
 class _TextCoder:
@@ -34,13 +37,13 @@ class _TextCoder:
 class InputTable:
     """Every input of a build, kept or rejected, with an array for each of the small columns of `spool.SCHEMA`.
 
-    A row is a position in the spool files, taken one after another. Nulls are 0. The three text columns are held as
+    A row is a position in the spool files, taken one after another. Nulls are 0. The two text columns are held as
     codes: the split of a row, for example, is `split_names[split_codes[row]]`.
     """
 
     def __init__(self, spool_files: Sequence[Path]) -> None:
         self._spool_files = spool_files
-        coders = {name: _TextCoder() for name in ("split", "labels", "reason")}
+        coders = {name: _TextCoder() for name in ("split", "reason")}
         chunks: dict[str, list[Ints]] = defaultdict(list)
         for path in spool_files:
             batch = spool.read(path)
@@ -48,7 +51,6 @@ class InputTable:
                 chunks[name].append(batch[name].fill_null(0).to_numpy().copy())  # A view would keep the file mapped.
             for name, coder in coders.items():
                 chunks[name].append(coder.encode(batch[name]))
-            chunks["jpeg_size"].append(pc.binary_length(batch["jpeg"]).fill_null(0).to_numpy())
         self._first_rows = np.cumsum([0, *map(len, chunks["key"])])  # Of each file, and then the count of all rows.
 
         def column(name: str) -> Ints:
@@ -60,11 +62,9 @@ class InputTable:
         self.face_hash = column("face_hash")
         self.identity_hash = column("identity_hash")
         self.face_size = column("face_size")
-        self.jpeg_size = column("jpeg_size")
+        self.jpeg_size = column("size")
         self.split_codes = column("split")
         self.split_names = coders["split"].texts()
-        self.labels_codes = column("labels")
-        self.labels_json = coders["labels"].texts()
         self.reason_codes = column("reason")
         self.reasons = coders["reason"].texts()
 
@@ -82,7 +82,7 @@ class InputTable:
         clashing = clashing[np.lexsort((self.ordinal[clashing], self.key[clashing]))]
         repeats_previous = np.diff(self.key[clashing]) == 0
         self.reason_codes[clashing[1:][repeats_previous]] = len(self.reasons)
-        self.reasons.append("repeated name")
+        self.reasons.append(reasons.REPEATED_NAME)
 
     def reason_kinds(self) -> list[str]:
         """Return each of `reasons` without its details, such as `damaged image`."""
@@ -99,6 +99,18 @@ class InputTable:
         for file_number in np.flatnonzero(np.diff(bounds)).tolist():
             rows_in_file = rows[bounds[file_number] : bounds[file_number + 1]]
             yield self._spool_files[file_number], rows_in_file - self._first_rows[file_number]
+
+    def read_labels(self, count: int) -> list[Column]:
+        """Read the values of each of the `count` labels, for all rows."""
+        pieces: list[list[Column]] = [[] for _ in range(count)]
+        for path in self._spool_files:
+            combinations = Column.of(spool.read(path)["labels"])  # Rows share few, unless there are many labels.
+            padded = pc.if_else(pc.equal(combinations.texts, ""), LABEL_SEPARATOR * (count - 1), combinations.texts)
+            values = Column.of(pc.split_pattern(padded, LABEL_SEPARATOR).flatten()).mapped(lambda text: text or None)
+            for position, of_label in enumerate(pieces):
+                of_combinations = values.only(np.arange(position, len(values), count)).compacted()
+                of_label.append(of_combinations.take(combinations.codes))
+        return [Column.concatenated(of_label) for of_label in pieces]
 
     def read_sketches(self, rows: Ints) -> sketch.Sketches:
         """Read the sketches of `rows`, which may be in any order."""

@@ -1,8 +1,7 @@
 """Walking a dataset's inputs once, and dealing them out as tasks for the workers."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import xxhash
 
@@ -10,18 +9,18 @@ from shards.build.changes import IndexedInputs, SourcesChanged, SpooledInputs
 from shards.build.extract import ExtractTask, ListedInput
 from shards.build.records import ListingMark
 from shards.build.spool import Part
-from shards.datasets import DatasetInput
+from shards.datasets import LABEL_SEPARATOR, DatasetReader
 from shards.errors import InputError
 from shards.format import MAX_CLASSES
+from shards.labels.splits import SPLIT_NAME
+from shards.labels.values import too_many_classes
 from shards.settings import BuildSettings
 from shards.sources import Member
 
 INPUTS_PER_TASK = 64  # Parts also take turns in runs of this many.
 BYTES_PER_TASK = 4 << 20
+REJECTED_PER_TASK = 4_096  # An input that is rejected unread is next to no work.
 MAX_SPLITS = 1_000
-MAX_CACHED_LABELS = 100_000  # combinations of values
-_SPLIT_NAME = re.compile(r"\w[\w -]{0,63}")
-_NO_LABELS = "{}"
 
 _InputWithFile = tuple[ListedInput, Member | None]
 
@@ -32,14 +31,19 @@ class Listing:
     It can be walked only once, by either `extraction_tasks` or `comparison_tasks`.
     """
 
-    def __init__(self, items: Iterable[DatasetInput], settings: BuildSettings) -> None:
-        self._items = items
+    def __init__(self, dataset: DatasetReader, settings: BuildSettings) -> None:
+        self._items = dataset.items()
         self._settings = settings
         self._count = 0
         self._digest = xxhash.xxh3_128()
-        self._json_cache: dict[tuple[tuple[str, str | None], ...], str] = {}
         self._splits_seen: set[str | None] = {None}
-        self._classes_seen: dict[str, set[str]] = {}
+        self._digest.update(repr(list(dataset.labels)).encode())
+        # For the labels whose classes turn up on the way: each one's position, its name and its classes so far.
+        self._open_labels: list[tuple[int, str, set[str]]] = [
+            (position, name, {""})
+            for position, (name, info) in enumerate(dataset.labels.items())
+            if not info.classes and not info.numeric
+        ]
 
     def mark(self) -> ListingMark:
         """Return the point that the walk has reached."""
@@ -82,67 +86,49 @@ class Listing:
     def _in_tasks(self, wanted: Iterable[_InputWithFile]) -> Iterator[ExtractTask]:
         """Give each input its file's content, and group the inputs into tasks."""
         inputs: list[ListedInput] = []
-        total_bytes = 0
+        to_read = total_bytes = 0
         fraction_done = 0.0
         for listed, member in wanted:
             if member:
                 fraction_done = member.position
                 if not listed.reason:
                     listed = listed._replace(content=member.portable(), stamp=member.stamp)
+                    to_read += 1
                     total_bytes += member.size
             inputs.append(listed)
-            if len(inputs) == INPUTS_PER_TASK or total_bytes >= BYTES_PER_TASK:
+            if to_read == INPUTS_PER_TASK or len(inputs) == REJECTED_PER_TASK or total_bytes >= BYTES_PER_TASK:
                 yield ExtractTask(self._settings, inputs, self.mark(), fraction_done)
                 inputs = []
-                total_bytes = 0
+                to_read = total_bytes = 0
         if inputs:
             yield ExtractTask(self._settings, inputs, self.mark(), fraction_done)
 
     def _walk(self) -> Iterator[_InputWithFile]:
         """Yield every input, once it has been checked, counted and added to the digest."""
-        for source, annotation, member in self._items:
-            labels = self._labels_json(annotation.labels)
-            self._check_split(annotation.split, source)
-            reason = annotation.fault or (member.fault if member else None)
-            if not reason and labels == _NO_LABELS:
-                reason = "no label"
+        for source, split, identity, labels, box, fault, member in self._items:
+            self._check_classes(labels)
+            self._check_split(split, source)
+            reason = fault or (member.fault if member else None)
+
             # The manifest stores the digest, so the text that goes into it is part of the format.
-            description = (source, annotation.split, annotation.identity, labels, annotation.box, reason)
+            description = (source, split, identity, labels, box, reason)
             size = member.size if member else None
             self._digest.update(f"{description}{size}".encode())
             listed = ListedInput(self._count, *description)
             self._count += 1
             yield listed, member
 
-    def _labels_json(self, labels: Mapping[str, str | None]) -> str:
-        """Return the labels that are known and are to be kept, as JSON."""
-        pairs = tuple(labels.items())
-        encoded = self._json_cache.get(pairs)
-        if encoded is None:
-            keep = self._settings.keep_labels
-            known = {name: value for name, value in pairs if value is not None and (not keep or name in keep)}
-            self._check_classes(known)
-            encoded = json.dumps(known, separators=(",", ":"))
-            if len(self._json_cache) > MAX_CACHED_LABELS:
-                self._json_cache.clear()
-            self._json_cache[pairs] = encoded
-        return encoded
-
-    def _check_classes(self, labels: Mapping[str, str]) -> None:
-        for name, value in labels.items():
-            classes = self._classes_seen.setdefault(name, set())
-            classes.add(value)
-            if len(classes) > MAX_CLASSES:
-                raise InputError(
-                    f"The label {name!r} has over {MAX_CLASSES:,} values, which is the limit for classes. "
-                    "Name the real labels with --keep-labels."
-                )
+    def _check_classes(self, labels: str) -> None:
+        for position, name, classes in self._open_labels:
+            classes.add(labels.split(LABEL_SEPARATOR)[position])
+            if len(classes) > MAX_CLASSES + 1:  # One of them is no class.
+                raise too_many_classes(name)
 
     def _check_split(self, split: str | None, source: str) -> None:
         if split in self._splits_seen:
             return
         self._splits_seen.add(split)
-        if not _SPLIT_NAME.fullmatch(split or "") or len(self._splits_seen) > MAX_SPLITS:
+        if not re.fullmatch(SPLIT_NAME, split or "") or len(self._splits_seen) > MAX_SPLITS:
             raise InputError(
                 f"{source} is in the split {split!r}. A split's name becomes a folder, so it may hold only letters, "
                 f"digits, spaces, _ and -, and there may be {MAX_SPLITS:,} splits at most."

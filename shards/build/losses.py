@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shards import reasons
 from shards.build.changes import ABSENT_REASONS
 from shards.build.classes import ClassCodes
 from shards.build.input_table import InputTable
@@ -23,10 +24,11 @@ LIKELY_CAUSES = {
     "not an image": "the source holds archives or other files; name each archive as a source",
     "repeated name": "the same source was given twice",
     "conflicting rows": "the label files disagree about the same images",
-    "side image": "each sample holds masks or other views beside its photo",
-    "repeated row": "the same label file was given twice",
+    "not listed": "the label files or the split lists belong to other images",
+    "no split": "the split column is empty in those rows",
+    "excluded": "the sources hold only images that the dataset's own rule leaves out",
+    "dropped": "--drop lists them all",
 }
-REDUNDANT_REASONS = ("repeated name", "repeated row", "side image")  # A class loses nothing by these.
 # A class must lose so many images before its share counts. A label of many rare classes loses some by chance.
 MIN_LOSS_OF_MAIN_CLASS = 3
 MIN_LOSS_OF_OTHER_CLASS = 20
@@ -53,10 +55,16 @@ def refuse_great_losses(
 
 def _losses(inputs: InputTable, classes: ClassCodes, main_label: str) -> Iterator[_Loss]:
     """Yield the loss of the whole build, and then that of each class which has lost enough to count."""
-    yield _Loss("inputs", inputs.rejected, len(inputs))
-    is_redundant = np.isin(inputs.reason_kinds(), REDUNDANT_REASONS)  # For each reason code.
-    lost = inputs.rejected[~is_redundant[inputs.reason_codes[inputs.rejected]]]
+    is_loss = np.array([not reason.startswith(reasons.NO_LOSS) for reason in inputs.reasons])  # For each reason code.
+    lost = inputs.rejected[is_loss[inputs.reason_codes[inputs.rejected]]]
+    if not len(lost) and not len(inputs.kept):
+        lost = inputs.rejected
+    yield _Loss("inputs", lost, len(lost) + len(inputs.kept))
+
+    lost = lost[inputs.reason_codes[lost] != inputs.reasons.index(reasons.REPEATED_NAME)]  # Its class keeps the first.
     for name, label in classes.labels.items():
+        if label.numeric:  # Its values are no classes.
+            continue
         lost_codes = classes.codes(name, lost)
         lost_counts = classes.counts(name, lost)
         totals = lost_counts + classes.counts(name, inputs.kept)
@@ -70,10 +78,12 @@ def _loss_error(out: Path, inputs: InputTable, loss: _Loss, layout: str) -> Inpu
     counts = Counter(kinds[code] for code in inputs.reason_codes[loss.rejected].tolist())
     reason, count = counts.most_common(1)[0]
     cause = LIKELY_CAUSES.get(reason, "the download is damaged or incomplete").format(layout=layout)
+    first_reason = next(inputs.reasons[code] for code in inputs.reason_codes[loss.rejected] if kinds[code] == reason)
+    example = f", such as '{first_reason}'" if first_reason != reason else ""
     remedy = "Put the files back and run this again" if reason in ABSENT_REASONS else f"Delete {out} to start afresh"
     if len(inputs.kept):
         remedy += ", or accept the loss with --max-rejected 1"
     return InputError(
-        f"{len(loss.rejected):,} of {loss.total:,} {loss.description} were rejected, {count:,} of them for '{reason}'. "
-        f"Most likely {cause}. {out / REJECTED} lists them. {remedy}."
+        f"{len(loss.rejected):,} of {loss.total:,} {loss.description} were rejected, "
+        f"{count:,} of them for '{reason}'{example}. Most likely {cause}. {out / REJECTED} lists them. {remedy}."
     )

@@ -72,17 +72,17 @@ def _assemble(out: Path, pool: Executor, workers: int, max_rejected: float) -> N
     settings = BuildSettings(**start.settings)
 
     inputs = _read_inputs(out, parts)
-    classes = ClassCodes(inputs, start.labels, settings.keep_labels)
-    copy_groups = find_copy_groups(inputs)
+    classes = ClassCodes(inputs, start.labels)
+    copy_groups = find_copy_groups(inputs, search=not start.knows_copies)
     summary = audit(out, inputs, classes, copy_groups)
     main_label = settings.main_label or next(iter(classes.labels), "")
     refuse_great_losses(out, inputs, classes, main_label, start.layout, max_rejected)
     if main_label not in classes.labels:
         raise unknown_name("label", main_label, classes.labels)
 
-    framing = _stated_framing(settings, start.face_ratios, summary)
-    measuring = None
-    if settings.detector in ("none", "boxes"):  # No detector of ours framed these. A worker measures during packing.
+    framing = start.framing or _stated_framing(settings, start.face_ratios, summary)
+    measuring = None  # A worker does that during the packing.
+    if settings.detector in ("none", "boxes") and not start.framing:  # No detector of ours framed these.
         measuring = pool.submit(measured, framing, _crops_to_measure(inputs))
 
     plans = plan_shards(inputs, classes, main_label, settings.shard_size)
@@ -92,6 +92,7 @@ def _assemble(out: Path, pool: Executor, workers: int, max_rejected: float) -> N
     Manifest(
         settings=start.settings,
         inputs=asdict(listing_end),
+        combined_from=start.combined_from,
         main_label=main_label,
         labels=classes.labels,
         framing=measuring.result() if measuring else framing,
@@ -129,7 +130,7 @@ def _require_agreement(parts: Sequence[_FinishedPart]) -> None:
     first = parts[0]
     for part, start, listing_end in parts[1:]:
         changed = differences(first.start.settings, start.settings)
-        if changed or listing_end != first.listing_end:
+        if changed or listing_end != first.listing_end or start.labels != first.start.labels:
             raise InputError(
                 f"Part {part.number}/{part.of} does not match part {first.part.number}/{part.of}: "
                 f"{'; '.join(changed) or 'it saw other files or labels'}. Delete {part.folder} and build it again."
@@ -184,9 +185,8 @@ def _pack_tasks(
             locations=list(inputs.locate(rows)),
             leak_groups=leak_group_of_kept[plan.members],
             copy_groups=copy_groups[rows],
-            labels=classes.labels,
-            class_codes={name: classes.codes(name, rows) for name in classes.labels},
-            main_label=main_label,
+            labels=classes.values(rows),
+            main_class_codes=classes.class_codes(main_label, rows),
         )
 
 

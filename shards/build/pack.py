@@ -13,9 +13,8 @@ import xxhash
 
 from shards import tar
 from shards.build import spool
-from shards.build.classes import UNKNOWN
 from shards.common import files
-from shards.format import WORK, LabelInfo
+from shards.format import WORK
 from shards.groups import Ints
 
 
@@ -28,9 +27,8 @@ class PackTask(NamedTuple):
     locations: list[tuple[Path, Ints]]  # Spool files, each with the positions of the shard's samples in it.
     leak_groups: Ints
     copy_groups: Ints
-    labels: dict[str, LabelInfo]
-    class_codes: dict[str, Ints]  # For each label.
-    main_label: str
+    labels: pa.Table  # As the index has them.
+    main_class_codes: Ints
 
 
 @dataclass
@@ -40,7 +38,7 @@ class _Samples:
     keys: list[str]
     rows: pa.Table  # Their columns in the spool, except `jpeg`.
     jpegs: list[tuple[Path, bytes]]  # Each with the spool file that held it.
-    class_names: dict[str, pa.Array]  # For each label.
+    labels: pa.Table
     main_class_codes: list[int]
     leak_groups: Ints
     copy_groups: Ints
@@ -72,7 +70,7 @@ def _read_samples(task: PackTask) -> _Samples:
     jpegs = []
     for path, positions in task.locations:  # Only one file is mapped at a time.
         batch = spool.read(path)
-        batches.append(batch.drop_columns("jpeg").take(positions))
+        batches.append(batch.drop_columns(["jpeg", "shard"]).take(positions))
         jpegs += [(path, jpeg) for jpeg in spool.jpegs_in(batch, positions)]
     rows = pa.Table.from_batches(batches)
     order = np.argsort(rows["key"].to_numpy())
@@ -81,22 +79,17 @@ def _read_samples(task: PackTask) -> _Samples:
         keys=[f"f{key:016x}" for key in rows["key"].to_pylist()],  # The letter keeps spreadsheets from seeing a number.
         rows=rows,
         jpegs=[jpegs[index] for index in order.tolist()],
-        class_names={name: _class_names(label, task.class_codes[name][order]) for name, label in task.labels.items()},
-        main_class_codes=task.class_codes[task.main_label][order].tolist(),
+        labels=task.labels.take(order),
+        main_class_codes=task.main_class_codes[order].tolist(),
         leak_groups=task.leak_groups[order],
         copy_groups=task.copy_groups[order],
     )
 
 
-def _class_names(label: LabelInfo, codes: Ints) -> pa.Array:
-    """Return the name of each class code, with null for an unknown class."""
-    return pa.array(label.classes, pa.string()).take(pa.array(codes, mask=codes == UNKNOWN))
-
-
 def _tar_records(samples: _Samples) -> Iterator[bytes]:
     """Yield each sample's three tar members, once its JPEG has passed its checksum."""
     checksums = samples.rows["checksum"].to_pylist()
-    labels = pa.table(samples.class_names).to_pylist()
+    labels = samples.labels.to_pylist()
     metadata = samples.rows.select(["source", "split", "identity", "box"]).to_pylist()
     for index, key in enumerate(samples.keys):
         spool_file, jpeg = samples.jpegs[index]
@@ -136,7 +129,7 @@ def _index_rows(shard_path: str, samples: _Samples, written: _WrittenTar) -> pa.
         "identity": rows["identity"],
         "shard": [shard_path] * len(rows),
         "offset": pa.array(written.jpeg_offsets, pa.int64()),
-        "size": pa.array([len(jpeg) for _, jpeg in samples.jpegs], pa.int32()),
+        "size": rows["size"],
         "checksum": rows["checksum"],
         "box": rows["box"],
         "crop_size": rows["crop_size"],
@@ -144,6 +137,6 @@ def _index_rows(shard_path: str, samples: _Samples, written: _WrittenTar) -> pa.
         "leak_group": samples.leak_groups,
         "copy_group": samples.copy_groups,
         "photo_sketch": rows["photo_sketch"],
-        **samples.class_names,
+        **dict(zip(samples.labels.column_names, samples.labels.columns, strict=True)),
     }
     return pa.table(columns, metadata={"sha256": written.sha256})

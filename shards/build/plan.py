@@ -26,7 +26,7 @@ class ShardPlan:
 def plan_shards(inputs: InputTable, classes: ClassCodes, main_label: str, shard_size: int) -> list[ShardPlan]:
     """Deal the kept inputs into shards, each of one split and, unless there are too many classes, of one class."""
     class_names = classes.labels[main_label].classes
-    if len(class_names) <= MAX_SEPARATE_CLASSES:
+    if 0 < len(class_names) <= MAX_SEPARATE_CLASSES:
         class_codes = classes.codes(main_label, inputs.kept)
         stem_without_class = "unknown"
     else:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from shards.format import LabelInfo
+from shards.format import Framing, LabelInfo
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,12 @@ class StartRecord(BaseModel):
 
     settings: dict[str, Any]
     labels: dict[str, LabelInfo]  # This and the next two are copied from the `DatasetReader`.
-    layout: str
-    face_ratios: dict[str, float]
+    layout: str = ""
+    face_ratios: dict[str, float] = {}
+    # The rest is for a set that is combined from others.
+    framing: Framing | None = None  # If it is known already.
+    knows_copies: bool = False  # Whether the face hashes say all that a search for copies would find.
+    combined_from: dict[str, str] = {}
 
 
 class DoneRecord(BaseModel):

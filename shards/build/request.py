@@ -6,8 +6,8 @@ from typing import Any
 from shards.build.spool import Part, has_packed_shards
 from shards.common import files
 from shards.datasets import DatasetReader
-from shards.errors import InputError, differences, unknown_name
-from shards.format import INDEX_COLUMNS, WORK
+from shards.errors import InputError, differences
+from shards.format import WORK
 from shards.settings import BuildSettings
 from shards.tables import name_key
 
@@ -21,30 +21,16 @@ def resolve_settings(settings: BuildSettings, dataset: DatasetReader) -> BuildSe
             "main_label": settings.main_label and name_key(settings.main_label),
         }
     )
-    _check_labels(resolved, dataset)
     _check_detector(resolved, dataset)
     return resolved
-
-
-def _check_labels(settings: BuildSettings, dataset: DatasetReader) -> None:
-    keep = settings.keep_labels
-    main = settings.main_label
-    for name in (*keep, main):
-        if name and dataset.labels and name not in dataset.labels:
-            raise unknown_name("label", name, dataset.labels)
-    if main and keep and main not in keep:
-        raise InputError(f"--main-label {main} is not among --keep-labels.")
-    reserved = set(keep or dataset.labels) & set(INDEX_COLUMNS)
-    if reserved:
-        raise InputError(
-            f"A label cannot be called {min(reserved)!r}, as the index is. Rename it, or use --keep-labels."
-        )
 
 
 def _check_detector(settings: BuildSettings, dataset: DatasetReader) -> None:
     detector = settings.detector
     if detector == "boxes" and not dataset.has_boxes:
-        raise InputError("--detector boxes needs boxes: x, y, w and h columns, or VGGFace2's loose_bb files.")
+        raise InputError(
+            "--detector boxes needs boxes: columns of x, y, w and h or of two corners, or VGGFace2's loose_bb files."
+        )
     if settings.align and detector != "yunet":
         raise InputError("--align needs the landmarks that only --detector yunet finds.")
     if settings.face_ratio and detector != "none":
@@ -55,7 +41,7 @@ def _check_detector(settings: BuildSettings, dataset: DatasetReader) -> None:
 
 def require_same_settings(out: Path, before: dict[str, Any], settings: BuildSettings) -> None:
     """Refuse `settings` unless they are those that `out` was built with."""
-    changed = differences(before, settings.model_dump())
+    changed = differences(BuildSettings(**before).model_dump(), settings.model_dump())
     if changed:
         raise InputError(
             f"{out} was built with other settings: {'; '.join(changed)}. Repeat them, or use another --out."

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from pydantic import BaseModel
 
 from shards.build.records import DoneRecord, ListingMark, StartRecord
@@ -23,7 +24,7 @@ SCHEMA = pa.schema(
         "split": pa.string(),
         "identity": pa.string(),
         "identity_hash": pa.uint64(),  # 0 without an identity.
-        "labels": pa.string(),  # JSON
+        "labels": pa.string(),  # As `DatasetInput` has them, in the order of the start record's.
         "stamp": pa.uint64(),  # The `Member.stamp` that its file had when it was listed.
         "content_hash": pa.uint64(),  # The start of source_hash; null if the file was not read.
         "reason": pa.string(),  # Null unless the input was rejected; the columns below are null if it was.
@@ -34,7 +35,10 @@ SCHEMA = pa.schema(
         "crop_size": pa.int32(),
         "checksum": pa.uint64(),
         "photo_sketch": pa.binary(sketch.BYTES),  # Zeros if it was rejected.
+        "size": pa.int32(),  # Of the JPEG, which is in the next column or else at `offset` in another set's `shard`.
         "jpeg": pa.binary(),
+        "shard": pa.string(),  # The same throughout a spool file.
+        "offset": pa.int64(),
     }
 )
 
@@ -56,12 +60,21 @@ def write(path: Path, table: pa.Table) -> None:
 
 def jpegs_in(batch: pa.RecordBatch, rows: Ints) -> list[bytes]:
     """Copy the JPEGs of some rows out of a spool file, without touching the others."""
+    if shard := batch["shard"][0].as_py():
+        return _jpegs_in_shard(Path(shard), batch.select(["offset", "size", "checksum"]).take(rows))
     _, offset_buffer, content_buffer = batch["jpeg"].buffers()
     offsets = np.frombuffer(offset_buffer, np.int32)
     content = memoryview(content_buffer)
     starts = offsets[rows].tolist()
     ends = offsets[rows + 1].tolist()
     return [bytes(content[start:end]) for start, end in zip(starts, ends, strict=True)]
+
+
+def _jpegs_in_shard(shard: Path, places: pa.RecordBatch) -> list[bytes]:
+    jpegs = files.read_at(shard, places["offset"].to_pylist(), places["size"].to_pylist())
+    if list(map(xxhash.xxh3_64_intdigest, jpegs)) != places["checksum"].to_pylist():
+        raise InputError(f"{shard} is damaged. Restore it; `facetrain shards verify` names the samples.")
+    return jpegs
 
 
 def damaged(path: Path, cause: str) -> InputError:

@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -124,3 +124,9 @@ def sha256(path: Path) -> str:
     """Return the sha256 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_at(path: Path, offsets: Iterable[int], sizes: Iterable[int]) -> list[bytes]:
+    """Read a piece of the file at each offset."""
+    with path.open("rb", buffering=0) as file:
+        return [os.pread(file.fileno(), size, offset) for offset, size in zip(offsets, sizes, strict=True)]

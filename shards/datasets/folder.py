@@ -1,12 +1,11 @@
 """Images in a folder for each class, perhaps inside a folder for each split: `[split/]class/image`."""
 
+from functools import cached_property
 from typing import NamedTuple
 
-from shards.datasets._label_files import LabelFiles
-from shards.datasets._reader import Annotation, DatasetReader
+from shards.datasets._name_reader import Annotation, NameReader
 from shards.errors import InputError
 from shards.format import LabelInfo
-from shards.settings import BuildSettings
 from shards.sources import SPLIT, Member, title_of
 
 ALSO_CLASSES = ("valid", "all", "dev")  # Where these hold images directly, they are classes rather than splits.
@@ -19,23 +18,24 @@ class _Layout(NamedTuple):
     has_splits: bool
 
 
-class FolderReader(DatasetReader):
+class FolderReader(NameReader):
     """Takes each image's split and class from the names of the folders that hold it."""
 
     labels = {"class": LabelInfo()}
     layout = "[split/]class/image"
 
-    def __init__(self, files: LabelFiles, settings: BuildSettings) -> None:
-        super().__init__(files, settings)
-        self._layout_of_source: dict[str, tuple[_Layout, str]] = {}  # Each with the first image that showed it.
+    @cached_property
+    def _layout_of_source(self) -> dict[str, tuple[_Layout, str]]:
+        """Each with the first image that showed it."""
+        return {}
 
-    def describe(self, member: Member) -> list[Annotation]:
+    def describe(self, member: Member) -> Annotation:
         wrapper, folders = _unwrapped_folders(member)
         split, class_name = _split_and_class(member, folders)
         if class_name is None:
-            return [Annotation(split)]
+            return Annotation(split)
         self._require_one_layout(member, _Layout(wrapper, has_splits=split is not None))
-        return [Annotation("all" if split is None else split, {"class": class_name})]
+        return Annotation("all" if split is None else split, {"class": class_name})
 
     def _require_one_layout(self, member: Member, layout: _Layout) -> None:
         first_layout, example = self._layout_of_source.setdefault(member.root, (layout, member.name))

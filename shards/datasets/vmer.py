@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from shards.datasets._label_files import LabelFiles
 from shards.datasets._labels import ETHNICITY, GENDER
-from shards.datasets._reader import Annotation
+from shards.datasets._name_reader import Annotation
 from shards.datasets.vggface2 import VggFace2Reader
 from shards.errors import InputError
-from shards.settings import BuildSettings
 from shards.subjects import read_subjects
 
 ETHNICITY_OF_CODE = dict(zip("1234", ETHNICITY.classes, strict=True))
@@ -19,9 +17,9 @@ class VmerReader(VggFace2Reader):
     labels = {"ethnicity": ETHNICITY, "gender": GENDER}
     needs_meta = False
 
-    def __init__(self, files: LabelFiles, settings: BuildSettings) -> None:
-        super().__init__(files, settings)
-        for path in files.find("final*.xml", "*.xml"):
+    def read_label_files(self) -> None:
+        super().read_label_files()
+        for path in self.files.find("final*.xml", "*.xml"):
             self._read_ethnicities(path)
 
     def _read_ethnicities(self, path: Path) -> None:

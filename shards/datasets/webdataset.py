@@ -1,85 +1,155 @@
-"""Someone else's WebDataset tars. `.cls` becomes the label `class`, and each plain field of `.json` a label."""
+"""Someone else's WebDataset tars. Their `.json` and `.cls` files are read as the rows of a table."""
 
 import json
+import os
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import groupby
-from typing import Any
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
 
-from shards.datasets._parsing import split_in, split_of_file
-from shards.datasets._reader import Annotation, DatasetInput, DatasetReader
-from shards.format import INDEX_COLUMNS
-from shards.sources import Member
-from shards.tables import identity_columns, name_key
+import numpy as np
 
-JPEG_EXTENSIONS = (".jpg", ".jpeg")
-IMAGE_EXTENSIONS = (*JPEG_EXTENSIONS, ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm")
-MAX_LABEL_BYTES = 1 << 20
+from shards import reasons
+from shards.common.progress import Progress
+from shards.datasets._reader import DatasetReader
+from shards.errors import InputError
+from shards.labels.annotations import Annotations
+from shards.labels.splits import split_of_file
+from shards.sources import ARCHIVE, Member
+from shards.sources.catalog import Catalog
+from shards.sources.walk import Root
+from shards.tables import identity_columns
+from shards.tables.column import NONE, Column
+from shards.tables.names import is_image_name
+from shards.tables.records import Record, table_of_records
+
+MAX_JSON_BYTES = 1 << 20
+MAX_VALUE_BYTES = 256
+
 _KEY = re.compile(r"(?:.*/)?[^./]*", re.DOTALL)  # A path, up to the first dot in its last part.
+_VALUE_EXTENSIONS = ("cls", "cls2", "class", "index", "inx", "id", "txt", "text")
+_CLASS_EXTENSIONS = _VALUE_EXTENSIONS[:3]
+_DAMAGED = "damaged labels: .json must be an object, and .cls text"
+_NO_IMAGE = f"{reasons.MISSING_FILE}: the sample has no image"
+
+
+@dataclass(slots=True)
+class _Sample:
+    """The files of one tar that share a key, wherever they lie in it."""
+
+    images: list[tuple[str, int]] = field(default_factory=list)  # Each one's name, and its number in the catalog.
+    label_files: list[tuple[str, bytes]] = field(default_factory=list)  # Each one's name and content.
 
 
 class WebDatasetReader(DatasetReader):
-    """Reads tars in which the neighbouring files that share a key make up one sample."""
+    """`.cls` becomes the label `class`. `.gender.cls`, `.gender` and a field `gender` in `.json` become `gender`."""
 
-    reads_tars = True
+    containers = ARCHIVE.pattern
+    has_label_files = False
     layout = "tars of <key>.jpg with <key>.cls or <key>.json"
 
-    def items(self, members: Iterable[Member]) -> Iterator[DatasetInput]:
-        for key, sample in groupby(members, _key_of):
-            yield from _inputs_of_sample(key, sample)
+    def read_tables(self) -> list[Annotations]:
+        self.catalog = Catalog(self.sources)
+        self._remarks: dict[str, None] = {}
+        with closing(Progress("Listed", "files")) as progress:
+            tables = [self._read_tar(root, progress) for root in self.catalog.roots()]
+        if not len(self.catalog):
+            raise InputError(f"The sources hold no images. Expected {self.layout}.")
+        self.account.notes += self._remarks
+        return [table for table in tables if len(table)]
+
+    def _read_tar(self, root: Root, progress: Progress) -> Annotations:
+        samples: dict[str, _Sample] = {}
+        previous_key = None
+        for member in self.sources.members_of(root):
+            key = _KEY.findall(member.inner)[0]
+            if key not in samples:
+                samples[key] = _Sample()
+                progress.advance(1, member.position)
+            elif key != previous_key:
+                self._remarks["A sample's files are not adjacent in its tar, so they were paired by name."] = None
+            previous_key = key
+            self._add(samples[key], member)
+
+        rows = [row for key, sample in samples.items() for row in self._rows_of(key, sample)]
+        names, files, records, faults = list(zip(*rows, strict=True)) or [()] * 4
+        table = table_of_records(enumerate(records, 1), os.path.relpath(root.path), "sample")
+        annotations = Annotations.read(table, self.choices, names_files=False, has_boxes=False)
+        annotations.paths = {"": Column.of([root.name_of(name) for name in names])}
+        annotations.files = np.array(files, np.int32)
+        annotations.faults = Column.of(faults)
+        annotations.named_split = split_of_file(root.path)
+        return annotations
+
+    def _add(self, sample: _Sample, member: Member) -> None:
+        if is_image_name(member.inner):
+            sample.images.append((member.inner, self.catalog.add(member)))
+        elif not member.fault:
+            limit = MAX_JSON_BYTES if member.inner.lower().endswith(".json") else MAX_VALUE_BYTES
+            if member.size <= limit:
+                sample.label_files.append((member.inner, member.read()))
+
+    def _rows_of(self, key: str, sample: _Sample) -> Iterator[tuple[str, int, Record, str | None]]:
+        """Yield each image's name and number, with its labels and any fault."""
+        if not sample.images:
+            if any(name.lower().endswith(".cls") for name, _ in sample.label_files) or _is_sample_key(key):
+                yield key, NONE, _record(key, sample.label_files) or {}, _NO_IMAGE
+            return
+        images = sorted(sample.images, key=_photo_first)
+        stems = [name.rpartition(".")[0] for name, _ in images]
+        labelled_stems = {name.rpartition(".")[0] for name, _ in sample.label_files}
+        if len(images) > 1 and key not in stems and len(labelled_stems & set(stems)) > 1:
+            self._remarks["The keys hold dots, so each file's name up to its last dot was taken for its key."] = None
+            yield from self._rows_by_stem(sample)
+            return
+
+        (name, number), *side_images = images
+        record = _record(key, sample.label_files, stems[0])
+        yield name, number, record or {}, _DAMAGED if record is None else None
+        for name, number in side_images:  # Masks, depth maps and the like.
+            yield name, number, {}, reasons.SIDE_IMAGE
+
+    def _rows_by_stem(self, sample: _Sample) -> Iterator[tuple[str, int, Record, str | None]]:
+        samples: dict[str, _Sample] = {}
+        for name, number in sample.images:
+            samples.setdefault(name.rpartition(".")[0], _Sample()).images.append((name, number))
+        for name, content in sample.label_files:
+            samples.setdefault(name.rpartition(".")[0], _Sample()).label_files.append((name, content))
+        for stem, of_stem in samples.items():
+            yield from self._rows_of(stem, of_stem)
 
 
-def _key_of(member: Member) -> str:
-    return str(_KEY.findall(member.name)[0])
+def _is_sample_key(key: str) -> bool:
+    """A tar may also hold a README or the like."""
+    return any(character.isdigit() for character in key)
 
 
-def _inputs_of_sample(key: str, sample: Iterable[Member]) -> Iterator[DatasetInput]:
-    images = []
-    label_files = {}  # Their content, by extension.
-    for member in sample:  # Each must be read before the next is listed.
-        name = member.name.lower()
-        if name.endswith(IMAGE_EXTENSIONS):
-            images.append(member if member.fault else replace(member, content=member.read()))
-        elif name in (f"{key.lower()}.cls", f"{key.lower()}.json") and not member.fault:
-            extension = name.rpartition(".")[2]
-            label_files[extension] = member.read()[:MAX_LABEL_BYTES]
-    annotation = _annotation(label_files, default_split=split_in(key) or split_of_file(member.root) or "all")
-    if not images:
-        yield DatasetInput(key, annotation._replace(fault="missing file: the sample has no image"))
-        return
-    photo, *side_images = sorted(images, key=_photo_first)
-    yield DatasetInput(photo.name, annotation, photo)
-    for image in side_images:  # Masks, depth maps and the like.
-        yield DatasetInput(image.name, annotation._replace(fault="side image"), image)
+def _photo_first(image: tuple[str, int]) -> tuple[int, bool, bool]:
+    """Sort `0.jpg` before `0.input.jpg`, that before `0.mask.jpg`, and then a JPEG before other formats."""
+    name = image[0].lower()
+    is_side_image = bool(re.search(r"\.(mask|depth|seg\w*|thumb\w*|target|output)\.", name))
+    return name.count("."), is_side_image, not name.endswith((".jpg", ".jpeg"))
 
 
-def _photo_first(image: Member) -> tuple[int, bool]:
-    """Sort `0.jpg` before `0.mask.jpg`, and then a JPEG before other formats."""
-    is_jpeg = image.name.lower().endswith(JPEG_EXTENSIONS)
-    return image.name.count("."), not is_jpeg
-
-
-def _annotation(label_files: dict[str, bytes], default_split: str) -> Annotation:
+def _record(key: str, label_files: list[tuple[str, bytes]], image_stem: str = "") -> Record | None:
+    """Return the fields of a sample's label files, with `class` first, or None if one is damaged."""
+    values: Record = {}
+    fields: Record = {}
     try:
-        record: dict[str, Any] = dict(json.loads(label_files.get("json", b"{}")))
-        if isinstance(record.get("labels"), dict):  # As in our own shards, where .cls only repeats a label.
-            label_fields = record["labels"]
-        else:
-            label_fields = {"class": label_files.get("cls", b"").decode().strip(), **record}
+        for name, content in label_files:
+            start = image_stem if name.startswith(f"{image_stem}.") else key
+            *middle, extension = name.removeprefix(start).lower().lstrip(".").split(".")
+            if extension == "json":
+                fields |= dict(json.loads(content))
+            elif extension in _CLASS_EXTENSIONS or (middle and extension in _VALUE_EXTENSIONS):
+                values[".".join(middle) or "class"] = content.decode("utf-8-sig")
+            elif extension not in _VALUE_EXTENSIONS and re.fullmatch(rb"\s*[ -~]+\s*", content):  # As in `0.gender`.
+                values[extension] = content.decode()
     except (ValueError, TypeError, RecursionError):
-        return Annotation(default_split, fault="damaged labels: .json must be an object, and .cls text")
-
-    all_fields = {**label_fields, **record}
-    identity_fields = identity_columns(all_fields)
-    labels = {}
-    for name, value in label_fields.items():
-        is_class = isinstance(value, str | int) and str(value) not in ("", "-1")
-        if is_class and name_key(name) not in INDEX_COLUMNS and name not in identity_fields:
-            labels[name_key(name)] = str(value)
-    identities = [str(all_fields[name]) for name in identity_fields if all_fields[name] not in (None, "")]
-    split = str(record.get("split") or default_split).lower()
-    return Annotation(split, labels, identity=identities[0] if identities else None)
+        return None
+    if isinstance(fields.get("labels"), dict):  # As in our own shards, where .cls only repeats a label.
+        return {name: fields.get(name) for name in ("labels", "split", *identity_columns(fields))}
+    return values | fields
 
 
 READER = WebDatasetReader

@@ -3,7 +3,7 @@
 from shards.sources.archives import DamagedArchive
 from shards.sources.member import MAX_FILE_BYTES, TOO_LARGE, Member, stamp_of, vanished
 from shards.sources.names import ARCHIVE, SPLIT, clean_name, title_of
-from shards.sources.walk import members
+from shards.sources.walk import Sources, members
 
 __all__ = [
     "ARCHIVE",
@@ -12,6 +12,7 @@ __all__ = [
     "TOO_LARGE",
     "DamagedArchive",
     "Member",
+    "Sources",
     "clean_name",
     "members",
     "stamp_of",

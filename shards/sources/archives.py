@@ -91,7 +91,9 @@ def _tar_members(path: str) -> Iterator[Member]:
                 read = partial(_read_entry, path, archive.extractfile, entry)
                 position = file.tell() / length if length else 0.0
                 fault = None if entry.isfile() else "not a file: pack links with tar -h --hard-dereference"
-                yield Member(clean_name(entry.name), path, entry.size, read, position, fault)
+                is_stored_plainly = archive.fileobj is file and entry.isfile() and not entry.issparse()
+                offset = entry.offset_data if is_stored_plainly else None
+                yield Member(clean_name(entry.name), path, entry.size, read, position, fault, offset=offset)
             while rest := archive.fileobj.read(_BUFFER_BYTES):  # Reading to the end also checks gzip's checksum.
                 if rest.strip(b"\0"):
                     raise tarfile.ReadError("more data follows its end; name joined archives one by one")

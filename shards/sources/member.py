@@ -26,6 +26,7 @@ class Member:
     fault: str | None = None  # Why it cannot be used, if listing it showed that.
     stamp: int = 0  # Changes whenever its file or archive is written or replaced; 0 for a stream.
     inner: str = ""  # Its path relative to its source.
+    offset: int | None = None  # Where its bytes are in its archive, if they lie there as they are.
 
     def portable(self) -> str | bytes:
         """Return a path or the bytes: something that another process can use later."""

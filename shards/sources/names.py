@@ -7,8 +7,20 @@ from collections.abc import Sequence
 
 ARCHIVE = re.compile(r"\.(zip|tgz|tar(\.(gz|bz2|xz))?)$", re.IGNORECASE)
 SPLIT = re.compile(r"train(ing)?|val(id|idation)?|dev|test(ing)?|all|fold\d+", re.IGNORECASE)
-# Hidden files, and those that macOS and Windows leave in folders.
-CLUTTER = re.compile(r"(^|/)(\.|__MACOSX(/|$)|(Thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
+# Hidden files, and those that macOS, Windows and network drives leave in folders.
+_CLUTTER = re.compile(
+    r"(^|/)(\.|~\$|(__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|lost\+found)(/|$)"
+    r"|((eh)?Thumbs\.db(.encryptable)?|desktop\.ini|Icon\r)$)|Zone\.Identifier$",
+    re.IGNORECASE,
+)
+# How the names end of the files that lie beside a dataset's photos, and are no inputs.
+SIDE_FILES = (
+    *(".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".mat", ".parquet"),
+    *(".xls", ".xlsx", ".ods", ".md", ".pdf", ".doc", ".docx", ".rtf", ".htm", ".html", "license", "readme"),
+    *(".xmp", ".aae", ".pp3", ".dop", ".thm", ".pts", ".npy", ".mov", ".mp4"),  # From cameras and editors.
+    *(".ini", ".db", ".lnk", ".url", ".webloc", ".log", ".bak", ".tmp", ".cache", ".py", ".ipynb"),
+    *(".crdownload", ".part", ".download", ".aria2", ".torrent", ".md5", ".sha256", "sums"),  # From downloads.
+)
 
 
 def clean_name(name: str) -> str:
@@ -20,6 +32,17 @@ def clean_name(name: str) -> str:
         parts = name.replace("\\", "/").split("/")
         name = "/".join(part for part in parts if part not in ("", ".", ".."))
     return name.lstrip("/")
+
+
+def is_clutter(name: str) -> bool:
+    """Tell whether a file or a folder is hidden, or is an operating system's own."""
+    is_plain_photo = name.endswith((".jpg", ".png")) and name[0].isalnum() and "/" not in name  # The quick, usual case.
+    return not is_plain_photo and bool(_CLUTTER.search(name))
+
+
+def is_side_file(name: str) -> bool:
+    """Tell whether a file is a table, a note or the like, and so no input of a build."""
+    return name.lower().endswith(SIDE_FILES)
 
 
 def title_of(path: str) -> str:

@@ -1,9 +1,11 @@
-"""Undoing what spreadsheets do to the values in cells."""
+"""What a cell's text means, whichever format it came in and whatever a spreadsheet did to it."""
 
+import json
+import math
 import re
 from collections.abc import Sequence
 
-_MISSING = {"", "n/a", "nan", "null", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
+_MISSING = {"", "n/a", "nan", "null", "<na>", "nat", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
 # How the months that can be an end of an age range begin, in several languages.
 _MONTH_PREFIXES = {
     2: ("feb",),
@@ -17,14 +19,29 @@ _MONTH_PREFIXES = {
 }
 
 
+# FairFace's and Adience's ages that a spreadsheet takes for dates.
+DATE_LIKE_RANGES = ("3-9", "10-19", "4-6", "8-12", "8-13")
+
+
+def as_cell(value: object) -> str | None:
+    """Return a value from JSON, Parquet or a spreadsheet as a CSV file would have it."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float) and math.isfinite(value) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
 def cell_value(cell: str) -> str | None:
     """Return a cell's text with its spacing tidied, or None if it is one of the usual marks of a missing value.
 
-    The `.0` that whole numbers get if their column has a gap is dropped.
+    The `.0` that whole numbers get if their column has a gap is dropped. `1.000` may be a thousand, and stays.
     """
     if cell == "NA" or cell.lower() in _MISSING:
         return None
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(cell.split()))
+    return re.sub(r"^(-?\d+)[.,](?:0{1,2}|0{4,})$", r"\1", " ".join(cell.split()))
 
 
 def undate(cell: str, ranges: Sequence[str]) -> str:

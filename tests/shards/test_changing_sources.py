@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from shards.sources import members
+from shards.sources import Sources
 from tests.support import build, contents, index_of, picture
 
 FOLDER = ["--format", "folder", "--detector", "none", "--workers", 1]
@@ -28,14 +28,16 @@ def replace_by_another_of_its_size(path):
 def test_a_source_that_vanishes_stops_the_build_and_the_same_command_carries_on(photos, tmp_path, monkeypatch, after):
     build(photos, tmp_path / "whole", *FOLDER)
 
-    def members_of_vanishing_source(*arguments, **options):
-        for count, member in enumerate(members(*arguments, **options), 1):
+    members = Sources.members
+
+    def members_of_vanishing_source(sources):
+        for count, member in enumerate(members(sources), 1):
             if count == after:
                 photos.rename(tmp_path / "away")
             yield member
 
     with monkeypatch.context() as patch:
-        patch.setattr("shards.build.builder.members", members_of_vanishing_source)
+        patch.setattr(Sources, "members", members_of_vanishing_source)
         assert "can no longer be read" in build(photos, tmp_path / "set", *FOLDER, status=1)
     (tmp_path / "away").rename(photos)
     build(photos, tmp_path / "set", *FOLDER)

@@ -3,19 +3,13 @@ from collections import Counter
 import pytest
 import webdataset
 
-from shards.datasets import open_dataset
 from shards.datasets._labels import ETHNICITY
 from shards.errors import InputError
 from shards.format import ShardSet
-from shards.settings import BuildSettings
 from shards.sources import Member
-from tests.support import build, csv_rows, index_of, picture
+from tests.support import build, csv_rows, index_of, listed, picture, reader
 
 NONE = ["--detector", "none"]
-
-
-def reader(format, *labels):
-    return open_dataset(BuildSettings(format=format), [], labels)
 
 
 def by_ethnicity(annotations, split):
@@ -23,48 +17,42 @@ def by_ethnicity(annotations, split):
     return [counts[name] for name in ETHNICITY.classes]
 
 
-def listed(dataset):
-    return [annotation for annotations in dataset.listed.values() for annotation in annotations]
-
-
 def test_vmers_label_files_give_the_published_counts(shared):
-    vmer = reader("vmer", shared / "vmer", shared / "vggface2")
+    vmer = reader("vmer", labels=[shared / "vmer", shared / "vggface2"])
     assert by_ethnicity(vmer.people.values(), "train") == [712, 533, 6_855, 530]
     assert by_ethnicity(vmer.people.values(), "test") == [34, 62, 380, 24]
     names = (shared / "vggface2/test_list.txt").read_text().split()
-    annotations = [item.annotation for item in vmer.items(Member(name, "", 0, b"", 0, inner=name) for name in names)]
+    annotations = [vmer.describe(Member(name, "", 0, b"", 0, inner=name)) for name in names]
     assert by_ethnicity(annotations, "test") == [10_699, 18_751, 130_942, 9_004]
     assert list(vmer.people["n006003"].labels) == ["gender"]
 
 
 def test_fairfaces_label_files_give_the_counts_by_class(shared):
-    annotations = listed(reader("fairface", shared / "fairface"))
+    annotations = listed("fairface", shared / "fairface")
     assert by_ethnicity(annotations, "train") == [895, 1_524, 2_724, 857]
     assert by_ethnicity(annotations, "val") == [242, 395, 676, 187]
 
 
 def test_adiences_fold_files_give_the_counts_by_fold(shared):
-    annotations = listed(reader("adience", shared / "adience"))
+    annotations = listed("adience", labels=[shared / "adience"])
     assert (len(annotations), len({annotation.identity for annotation in annotations})) == (19_370, 168)
-    folds = Counter(
-        annotation.split for annotation in annotations if annotation.labels["age_group"] and not annotation.fault
-    )
+    folds = Counter(annotation.split for annotation in annotations if annotation.labels.get("age_group"))
     assert folds == {"fold0": 4_377, "fold1": 3_092, "fold2": 3_285, "fold3": 2_963, "fold4": 3_676}
 
 
 def test_fairface_saved_by_excel_is_read_as_it_was(shared):
     clean, saved = (
-        reader("fairface", shared / path).listed for path in ("fairface", "messy/fairface_val_saved_by_excel.csv")
+        listed("fairface", labels=[shared / path]) for path in ("fairface", "messy/fairface_val_saved_by_excel.csv")
     )
     assert len(saved) == 40
-    assert saved.items() <= clean.items()
+    assert all(annotation in clean for annotation in saved)
 
 
 def test_the_other_messy_files_are_refused_by_line_and_cause(shared):
     with pytest.raises(InputError, match=r"resaved\.csv, line \d+: flag is '[mf]'"):
-        reader("vggface2", shared / "messy/identity_meta_resaved.csv")
+        reader("vggface2", labels=[shared / "messy/identity_meta_resaved.csv"])
     with pytest.raises(InputError, match=r"tag\.xml, line \d+: <\w+> is not closed"):
-        reader("vmer", shared / "messy/vmer_unclosed_tag.xml")
+        reader("vmer", labels=[shared / "messy/vmer_unclosed_tag.xml"])
 
 
 @pytest.mark.parametrize(
@@ -82,7 +70,7 @@ def test_the_other_messy_files_are_refused_by_line_and_cause(shared):
 def test_bad_xml_is_refused_with_its_cause(tmp_path, xml, says):
     (tmp_path / "labels.xml").write_text(xml)
     with pytest.raises(InputError, match=says):
-        reader("vmer", tmp_path / "labels.xml")
+        reader("vmer", labels=[tmp_path / "labels.xml"])
 
 
 @pytest.mark.parametrize(
@@ -122,7 +110,7 @@ def test_adience_under_its_real_names(tmp_path):
     }
     assert [row["reason"] for row in csv_rows(tmp_path / "set/rejected.csv")] == [
         "repeated row",
-        "no label",
+        "no label: its row gives none",
         "missing file",
     ]
     picture(tmp_path / "in/aligned/1@N0/landmark_aligned_face.1.a_o.jpg")
@@ -131,11 +119,11 @@ def test_adience_under_its_real_names(tmp_path):
 
 def test_utkface_with_its_oddities(tmp_path):
     expected = {
-        "9_0_2_20170116174525125.jpg.chip.jpg": ("9", "male", "Asian", "East Asian"),
-        "39_1_20170116174525125.jpg.chip.jpg": ("39", "female", None, None),
-        "24_0_1_20170116220224657 .jpg.chip.jpg": ("24", "male", "Black", "African American"),
-        "55_1_4_2017011623235738jpg.chip.jpg": ("55", "female", "Others", None),
-        "100_1_0_201701161745251251.jpg": ("100", "female", "White", "Caucasian Latin"),
+        "9_0_2_20170116174525125.jpg.chip.jpg": (9, "male", "Asian", "East Asian"),
+        "39_1_20170116174525125.jpg.chip.jpg": (39, "female", None, None),
+        "24_0_1_20170116220224657 .jpg.chip.jpg": (24, "male", "Black", "African American"),
+        "55_1_4_2017011623235738jpg.chip.jpg": (55, "female", "Others", None),
+        "100_1_0_201701161745251251.jpg": (100, "female", "White", "Caucasian Latin"),
     }
     for number, name in enumerate([*expected, "holiday.jpg"]):
         picture(tmp_path / "in" / name, number)
@@ -174,7 +162,6 @@ def test_a_table_as_people_type_it(tmp_path):
     ("text", "says"),
     [
         ("file,kind,split\n1.jpg,a,../up", "split '../up'"),
-        ("file,size\n1.jpg,big", "cannot be called 'size'"),
         ("file,kind,x,y\n1.jpg,a,1,2", "x, y, w and h"),
         ("file,kind,x,y,w,h\n1.jpg,a,1,2,wide,4", "line 2: the box"),
         ("file,kind,x,y,w,h\n1.jpg,a,1,2,9,9\n1.jpg,b,9,9,9,9", "--detector boxes"),
@@ -182,7 +169,13 @@ def test_a_table_as_people_type_it(tmp_path):
         ('file,kind,x,y,w,h\n1.jpg,a,"1,200",2,9,9', "thousands or a fraction"),
         ("file,kind\n", "no rows"),
         ("file,kind\n1.jpg,a\n1.jpg,b", "conflicting rows"),
-        ("file,url\n" + "".join(f"{n}.jpg,{n}\n" for n in range(1_001)), "--keep-labels"),
+        ("file,code\n" + "".join(f"{n}.jpg,{n}\n" for n in range(1_001)), "1,001 different values"),
+        ("sample,kind\nx,a", "Its columns are: sample, kind. Rename one to `file`"),
+        ("file,kind\n2.jpg,a", "line 2: no file fits 2.jpg; the nearest file is 1.jpg"),
+        ("file,kind,x,y,w,h\n1.jpg,a,0.1,0.2,0.5,0.5", "shares of the image"),
+        ('file,kind,bbox\n1.jpg,a,"[1, 2, 9, 9]"', "--columns box=bbox or --columns corners=bbox"),
+        ("file,age\n" + "1.jpg,30\n" * 30 + "1.jpg,3O", "line 32: age is '3O' among numbers"),
+        ("<!DOCTYPE html><html>", "a web page"),
     ],
     ids=lambda value: value[:24],
 )
@@ -239,7 +232,9 @@ def test_a_stray_file_does_not_take_a_missing_ones_label(tmp_path):
     for number, name in enumerate(["0.jpg", "old/1.jpg"]):
         picture(tmp_path / "photos" / name, number)
     (tmp_path / "photos/labels.csv").write_text("file,kind\n0.jpg,a\n1.jpg,b\n")
-    assert "may be another file" in build(tmp_path / "photos", tmp_path / "set", "--format", "csv", *NONE, status=2)
+    said = build(tmp_path / "photos", tmp_path / "set", "--format", "csv", *NONE)
+    assert "no file fits 1.jpg; the nearest file is old/1.jpg" in said
+    assert [row["source"] for row in index_of(tmp_path / "set")] == ["0.jpg"]
 
 
 def test_tars_named_one_by_one_keep_their_folders_splits_and_masks_are_no_faces(tmp_path):

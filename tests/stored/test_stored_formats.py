@@ -9,6 +9,9 @@ epoch, the log of the same run left alone, and a finished experiment (format 1) 
 format-1-copies.tar.xz was written by commit 62d6829 too: a shard set in which each of 60 pictures has a re-saved copy,
 and whose column `person` became a label.
 
+format-1-years.tar.xz was written by commit 35fc435, and format-2-years.tar.xz by commit a37e4ca: the same twelve
+pictures under UTKFace's names, with a shard set of format 1 and of format 2.
+
 Never write these again; add a file for each released format.
 """
 
@@ -20,8 +23,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dist_train.data.index import FaceIndex
+from dist_train.data.labels import LabelColumn
 from facetrain import FaceLoader, load_model
-from tests.support import TINY, cli, contents, crop_of, csv_rows, index_of, losses
+from shards.format import ShardSet
+from tests.support import TINY, build, cli, contents, crop_of, csv_rows, index_of, losses
 
 FAST = ["--recipe", "fast", "--backbone", "timm/test_efficientnet", "--weights", "none", "--image-size", 32]
 FAST += ["--precision", "fp32", "--log-steps", 1]
@@ -117,6 +123,30 @@ def test_an_early_set_keeps_copies_and_people_on_one_side_without_being_changed(
         row["key"] for row, part in zip(rows, parts, strict=True) if part == 2
     }
     assert contents(data) == before and (tmp_path / "run/copies.safetensors").exists()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_early_sets_years_serve_as_numbers_and_as_classes(tmp_path, version):
+    data = unpacked(f"{version}-years", tmp_path) / "shards"
+    years = [int(row["source"].partition("_")[0]) for row in index_of(data)]
+    age = LabelColumn(FaceIndex(ShardSet(data)), "age")
+    assert age.numeric and age.numbers.tolist() == years == [int(age.classes[code]) for code in age.codes]
+    assert "12 samples" in cli("shards", "verify", data)
+    assert "already built" in build(tmp_path / "photos", data, "--format", "utkface", "--detector", "none")
+
+    cli("shards", "combine", data, "--out", tmp_path / "new")
+    build(tmp_path / "photos", tmp_path / "again", "--format", "utkface", "--detector", "none")
+    assert [row["age"] for row in index_of(tmp_path / "new")] == years
+    assert index_of(tmp_path / "new") == index_of(tmp_path / "again")
+
+
+def test_combining_an_early_set_finds_its_copies_and_takes_its_people_for_identities(tmp_path):
+    data = unpacked("1-copies", tmp_path) / "shards"
+    cli("shards", "combine", data, "--out", tmp_path / "new")
+    people = {row["key"]: row["person"] for row in index_of(data)}
+    rows = index_of(tmp_path / "new")
+    assert {row["key"]: row["identity"] for row in rows} == people and "person" not in rows[0]
+    assert len({row["copy_group"] for row in rows} - {0}) == 60
 
 
 def test_an_early_runs_record_leaves_its_model_folder_and_still_guards(second):

@@ -153,9 +153,10 @@ class Splits:
 
     @cached_property
     def _stratifying_label(self) -> LabelColumn:
-        """The main label, unless a set of format 1 has taken people for its classes."""
+        """The main label, unless it has no classes, or a set of format 1 has taken people for those."""
         manifest = self._faces.manifest
-        names = (name for name in (manifest.main_label, *manifest.labels) if not identity_columns([name]))
+        with_classes = (name for name in (manifest.main_label, *manifest.labels) if manifest.labels[name].classes)
+        names = (name for name in with_classes if not identity_columns([name]))
         return self._faces.label(next(names, self._label.name))
 
 

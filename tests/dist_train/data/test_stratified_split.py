@@ -3,9 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dist_train.data.splitting.stratified import stratified_group_split
-from shards.datasets import open_dataset
 from shards.datasets.adience import AGES
-from shards.settings import BuildSettings
+from tests.support import listed
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 4)), min_size=1, max_size=300), st.floats(0.01, 0.5))
@@ -27,8 +26,7 @@ def test_a_class_of_two_identities_gives_up_one_and_a_class_of_one_gives_up_none
 
 
 def test_adiences_albums_which_span_age_groups_are_split_near_to_a_tenth_of_each(shared):
-    dataset = open_dataset(BuildSettings(format="adience"), [], [shared / "adience"])
-    entries = [entry for entries in dataset.listed.values() for entry in entries if entry.labels["age_group"]]
+    entries = [entry for entry in listed("adience", labels=[shared / "adience"]) if "age_group" in entry.labels]
     _, groups = np.unique([entry.identity for entry in entries], return_inverse=True)
     codes = np.array([AGES.index(entry.labels["age_group"]) for entry in entries])
     held = stratified_group_split(groups, codes, 0.1, "validation")

@@ -62,14 +62,14 @@ def test_a_file_as_people_save_it_gives_the_same(tmp_path_factory, rows, delimit
 @pytest.mark.parametrize(
     ("header", "rows", "message"),
     [
-        (["label", "predicted"], [["male", "M"], ["female", "F"]], "female, male is never predicted"),
+        (["label", "predicted"], [["male", "H"], ["female", "D"]], "female, male is never predicted"),
         (["key", "label", "predicted"], [["k", "a", "a"], ["k", "b", "b"]], "line 3: 'k' is there twice"),
         (["file", "label", "predicted"], [["k", "a", "a"], ["k", "a", "a"]], "'k' is there twice"),
         (["label", "predicted"], [[1, 0], [2, 1]], "2 is never predicted, and 0 is never true"),
         (["label", "predicted"], [[1, 0.97], [0, 0.03]], "never predicted"),
         (["label", "predicted", "p_a", "p_b"], [["a", "a", "3.2", "-1"]], "not probabilities"),
         (["label", "predicted", "p_a", "p_b"], [["a", "a", "high", "0"]], "line 2: p_a is 'high'"),
-        (["label", "score"], [["a", "1"]], "a header with label, predicted"),
+        (["label", "score"], [["a", "1"]], "Its columns are: label, score"),
         (["label", "predicted"], [["a", ""]], "No row"),
     ],
 )

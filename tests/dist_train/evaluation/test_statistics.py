@@ -5,13 +5,13 @@ import pytest
 from scipy import stats
 from sklearn import calibration, metrics
 
-from dist_train.scores import ages
 from dist_train.scores.assess import assess
 from dist_train.scores.audit import audit, worst_cells
 from dist_train.scores.intervals import gap_interval, mean_interval
 from dist_train.scores.outcomes import Column, Outcomes
 from dist_train.scores.types import Account
 from shards.errors import InputError
+from shards.labels import ages
 
 TRIALS = 400  # A true 95% then shows as 92% or more.
 

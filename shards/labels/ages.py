@@ -3,11 +3,15 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from shards.errors import InputError
 
 Span = tuple[float, float]  # The lowest and the highest age, both included.
+FAIRFACE_RANGES = ["0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "70+"]
+ADIENCE_RANGES = ["0-2", "4-6", "8-12", "15-20", "25-32", "38-43", "48-53", "60-100"]
+
 _CLOSED = re.compile(r"[(\[]?(\d+)\s*(?:[-–—_,]|to)\s*(\d+)[)\]]?")
 _ABOVE = re.compile(r"(?:more[ _]than|over|above|>=?)[ _]?(\d+)|(\d+)\s*[-+]")
 _BELOW = re.compile(r"(?:less[ _]than|under|below|<)[ _]?(\d+)")
@@ -45,6 +49,43 @@ def spans(classes: Sequence[str]) -> list[Span] | None:
             return None
         ranges.append(years)
     return ranges
+
+
+def same_range(name: str, classes: Sequence[str]) -> str | None:
+    """Return the class that is the same range of years as `name`, however it is written."""
+    years = span(name)
+    return next((other for other in classes if span(other) == years), None) if years else None
+
+
+def are_apart(classes: Sequence[str]) -> bool:
+    """Tell whether the classes are all ranges, and no age is in two of them."""
+    ranges = sorted(spans(classes) or [])
+    return bool(ranges) and all(high < low for (_, high), (low, _) in pairwise(ranges))
+
+
+def completed(classes: Sequence[str], years: Sequence[str] = ()) -> list[str]:
+    """If the classes are some of FairFace's or of Adience's ranges, add those of the others that a table needs.
+
+    Those are the ranges that hold any of `years`, and all that lie between the ones in use.
+    """
+    fitting = [
+        ranges for ranges in (FAIRFACE_RANGES, ADIENCE_RANGES) if all(same_range(name, ranges) for name in classes)
+    ]
+    if len(fitting) != 1:
+        return list(classes)
+    ranges = [same_range(name, classes) or name for name in fitting[0]]
+    holding = [range_holding(age, ranges) for age in years]
+    in_use = [index for index, name in enumerate(ranges) if name in classes or index in holding]
+    return ranges[in_use[0] : in_use[-1] + 1]
+
+
+def nearest_range(years: str, classes: Sequence[str]) -> int:
+    """Return the index of the class that holds an age, or else of the one that comes closest."""
+    holding = range_holding(years, classes)
+    if holding is not None:
+        return holding
+    distances = [max(low - float(years), float(years) - high) for low, high in spans(classes) or []]
+    return distances.index(min(distances))
 
 
 def is_years(name: str) -> bool:

@@ -1,0 +1,21 @@
+"""The words that datasets and models use for the same class."""
+
+from collections.abc import Iterable
+
+from shards.tables import name_key
+
+_SYNONYMS = (
+    ("female", "f", "woman", "women"),
+    ("male", "m", "man", "men"),
+    ("yes", "true", "1"),
+    ("no", "false", "0", "-1"),
+)
+_MEANING = {word: words[0] for words in _SYNONYMS for word in words}
+
+
+def counterpart(name: str, classes: Iterable[str]) -> str | None:
+    """Return the one of `classes` that is another word for `name`. Two numbers never are."""
+    meaning = _MEANING.get(name_key(name))
+    same = [other for other in classes if meaning and _MEANING.get(name_key(other)) == meaning]
+    are_numbers = all(word.lstrip("-").isdecimal() for word in (name, *same))
+    return same[0] if len(same) == 1 and not are_numbers else None
