@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
 from dist_train.config.keywords import path_text
 from shards.errors import InputError
@@ -120,8 +120,13 @@ def _encoded(image: InMemory) -> bytes:
         image = Image.fromarray(image[:, :, 0] if is_single_channel else image)
     if image.mode in ("I", "F"):
         raise InputError(f"A PIL image of mode {image.mode} has no known range of values. Convert it to RGB or L.")
-    if image.mode in ("CMYK", "YCbCr", "HSV"):
+    image.load()  # Pillow turns a TIFF image as it loads it, and only then drops its orientation.
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if image.mode in ("PA", "RGBa"):
+        image = image.convert("RGBA")
+    elif image.mode in ("CMYK", "YCbCr", "HSV", "LAB", "RGBX"):
         image = image.convert("RGB")
     file = io.BytesIO()
-    image.save(file, "PNG", compress_level=0, exif=image.getexif())
+    image.save(file, "PNG", compress_level=0, exif=exif)
     return file.getvalue()

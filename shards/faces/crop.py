@@ -39,6 +39,15 @@ def square_around(photo: Photo) -> Box:
     return square(Box(0, 0, photo.width, photo.height), margin=0)
 
 
+def in_source(box: Box, photo: Photo) -> Box:
+    """Return where a box in a turned view of a photo lies in the photo itself."""
+    width, height = photo.width, photo.height
+    for _ in range(photo.turns):  # Each step is a quarter turn back.
+        box = Box(box.y, width - box.x - box.w, box.h, box.w)
+        width, height = height, width
+    return box
+
+
 def check_box(box: Box, photo: Photo) -> None:
     """Reject a box that is all but empty, or of which less than a quarter lies inside the photo."""
     width_inside = min(box.x + box.w, photo.width) - max(box.x, 0)
@@ -89,6 +98,14 @@ def _cut_upright(photo: Photo, region: Box, size: int) -> Pixels:
 
 def shrink(pixels: Pixels, width: int, height: int) -> Pixels:
     """Resize without aliasing. Halving and then interpolating is several times faster than OpenCV's area filter."""
+    # OpenCV would first copy a turned or mirrored view, so that is resized as it lies in memory.
+    row_step, column_step = pixels.strides[:2]
+    if abs(row_step) < abs(column_step):
+        return cv2.transpose(shrink(pixels.swapaxes(0, 1), height, width))
+    if row_step < 0:
+        return cv2.flip(shrink(pixels[::-1], width, height), 0)
+    if column_step < 0:
+        return cv2.flip(shrink(pixels[:, ::-1], width, height), 1)
     while pixels.shape[1] > 2 * width or pixels.shape[0] > 2 * height:
         half = max(width, pixels.shape[1] // 2), max(height, pixels.shape[0] // 2)
         pixels = cv2.resize(pixels, half, interpolation=cv2.INTER_LINEAR)
