@@ -78,14 +78,14 @@ class Cropper:
 
     def _reframe(self, photo: Photo, _: Box | None) -> FaceCrop:
         """Find the face, and frame it as the training crops were measured to be."""
-        faces = face.faces_in(photo, self._settings)
+        photo, faces = face.upright_faces_in(photo, self._settings)
         if not faces:
             raise Rejected("no face")
         return self._frame_as_in_training(photo, self._chosen_box(faces, photo))
 
     def _reframe_unless_framed_alike(self, photo: Photo, _: Box | None) -> FaceCrop:
         """Take an image whole if it is framed as the training crops were, and reframe any other."""
-        faces = face.faces_in(photo, self._settings)
+        photo, faces = face.upright_faces_in(photo, self._settings)
         if faces and not self._has_face_in_usual_place(faces, photo):
             return self._frame_as_in_training(photo, self._chosen_box(faces, photo))
         if not faces and not self._is_crop_of_hard_face(photo):
@@ -94,7 +94,7 @@ class Cropper:
 
     def _accept_only_crops(self, photo: Photo, _: Box | None) -> FaceCrop:
         """Take an image whole if it looks like a crop of any framing, and reject any other."""
-        faces = face.faces_in(photo, self._settings)
+        photo, faces = face.upright_faces_in(photo, self._settings)
         if faces:
             placement = framing.placement(self._chosen_box(faces, photo), photo)
             if placement.face_ratio < MIN_CROP_FACE_RATIO:
@@ -135,7 +135,7 @@ class Cropper:
         visible_width, visible_height = usual.visible
         _black_out_outer_rows(pixels, visible_height)
         _black_out_outer_rows(pixels.swapaxes(0, 1), visible_width)
-        return face.encoded(box, pixels, self._settings)
+        return face.encoded(crop.in_source(box, photo), pixels, self._settings)
 
 
 def _choose_detector(built: BuildSettings, trained: Framing, requested: str | None) -> str:

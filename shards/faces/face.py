@@ -6,14 +6,14 @@ from typing import NamedTuple
 import simplejpeg
 
 from shards.copies import sketch
-from shards.faces import crop
+from shards.faces import crop, turning
 from shards.faces.crop import Box
 from shards.faces.detectors import Face, choose, load_detector
 from shards.faces.photo import Photo, Pixels, Rejected
 from shards.settings import BuildSettings
 from shards.sources import vanished
 
-_cached_detector = lru_cache(2)(load_detector)
+_cached_detector = lru_cache(4)(load_detector)
 
 
 class FaceCrop(NamedTuple):
@@ -47,12 +47,12 @@ def face_of(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int
     """Find the photo's face and crop it, or raise `Rejected`. `box` is the dataset's own, for `--detector boxes`."""
     if settings.detector == "none":
         return whole(photo, settings)
-    face = _find_face(photo, settings, box)
+    photo, face = _find_face(photo, settings, box)
     crop.check_box(face, photo)
     tilt = _cached_detector(settings.detector, settings.threshold).tilt(photo, face) if settings.align else 0.0
     region = crop.square(face, settings.margin)
     pixels = crop.cut(photo, region, settings.max_size, tilt)
-    return encoded(face, pixels, settings)
+    return encoded(crop.in_source(face, photo), pixels, settings)
 
 
 def whole(photo: Photo, settings: BuildSettings) -> FaceCrop:
@@ -72,19 +72,29 @@ def encoded(face: Box | None, pixels: Pixels, settings: BuildSettings) -> FaceCr
 
 
 def faces_in(photo: Photo, settings: BuildSettings) -> list[Face]:
-    """Return all the faces that the settings' detector finds in the photo."""
+    """Return all the faces that the settings' detector finds in the photo as it lies."""
     # Decode once, at a size that will usually do for the crop too.
     photo.pixels(settings.max_size / max(photo.width, photo.height))
     faces: list[Face] = _cached_detector(settings.detector, settings.threshold)(photo)
     return faces
 
 
-def _find_face(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None) -> Box:
+def upright_faces_in(photo: Photo, settings: BuildSettings) -> tuple[Photo, list[Face]]:
+    """Return the photo, turned if its subject lies sideways or upside down, and the faces in that view of it."""
+    faces = faces_in(photo, settings)
+    yunet = _cached_detector("yunet", turning.THRESHOLD)  # It is the judge for res10 too, being far cheaper.
+    yunet_faces = faces if settings.detector == "yunet" else yunet(photo, turning.search_sizes(photo))
+    view = turning.upright(photo, yunet_faces, yunet, settings.face)
+    return view, faces_in(view, settings) if view.turns else faces
+
+
+def _find_face(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int] | None) -> tuple[Photo, Box]:
+    """Return the view of the photo from which to crop, and the face's box in it."""
     if settings.detector == "boxes":
         if not box:
             raise Rejected("no box")
-        return Box(*box)
-    faces = faces_in(photo, settings)
+        return photo, Box(*box)
+    photo, faces = upright_faces_in(photo, settings)
     if not faces:
         raise Rejected("no face")
-    return choose(faces, settings.face, photo).box
+    return photo, choose(faces, settings.face, photo).box

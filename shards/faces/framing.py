@@ -8,6 +8,7 @@ import numpy as np
 from shards.common.downloads import NotFetched
 from shards.common.progress import log
 from shards.copies.sketch import PADDED_SIDE, photo_in
+from shards.faces import turning
 from shards.faces.crop import Box, square_around
 from shards.faces.detectors import choose, load_detector, yunet
 from shards.faces.photo import Photo, decode_grey
@@ -16,7 +17,9 @@ from shards.format import Framing, Measurement
 SAMPLE_SIZE = 128  # crops
 SAMPLE_PASSES = 16  # The sample is ordered as so many passes over the set.
 GIVE_UP_AFTER = 8  # crops in a row, from the first, that show no face
-THRESHOLD = 0.5  # The detector's.
+# A sample in which this many crops lie turned, and this share of them, is warned of.
+MIN_TURNED = 2
+MIN_TURNED_SHARE = 0.02
 MAD_TO_DEVIATION = 1.4826  # From the median absolute deviation to the standard one.
 USUAL_WITHIN = 4  # deviations
 # A face within these tolerances is always usual, since a detector's boxes waver. That for larger faces is the wider
@@ -79,22 +82,36 @@ def measured(framing: Framing, jpegs: Iterable[bytes]) -> Framing:
 
 def _measure(jpegs: Iterable[bytes]) -> Measurement | None:
     """Return None unless most of the crops show a face."""
-    detector = load_detector("yunet", THRESHOLD)
+    detector = load_detector("yunet", turning.THRESHOLD)
     placements = []
     visible_shares = []
     examined = 0
+    turned = 0
     for jpeg in jpegs:
         examined += 1
         photo = Photo(jpeg)
-        if faces := detector(photo):
+        faces = detector(photo)
+        if turning.upright(photo, faces, detector, "central").turns:
+            turned += 1
+        if faces:
             face = choose(faces, "central", photo)
             placements.append(placement(face.box, photo))
             visible_shares.append(_visible_shares(jpeg))
-        if examined == GIVE_UP_AFTER and not placements:
+        if examined == GIVE_UP_AFTER and not placements and not turned:
             break
+    _warn_of_turned(turned, examined)
     if 2 * len(placements) <= examined:
         return None
     return _summarise(np.array(placements), np.array(visible_shares))
+
+
+def _warn_of_turned(turned: int, examined: int) -> None:
+    if turned and turned >= max(min(MIN_TURNED, examined), MIN_TURNED_SHARE * examined):
+        log.warning(
+            f"{turned} of the {examined} crops that were looked at show a face that lies sideways or upside down. "
+            "--detector none and --detector boxes store faces as they lie. "
+            "Build with --detector yunet, which turns them upright, or turn the source images."
+        )
 
 
 def _visible_shares(jpeg: bytes) -> tuple[float, float]:

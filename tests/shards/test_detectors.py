@@ -168,3 +168,16 @@ def test_weights_come_from_the_folder_else_the_cache_else_a_checked_download(tmp
     assert download.path() == served
     with pytest.raises(InputError, match="not the published file"):
         Download("yunet", url, "0" * 64).path()
+
+
+def test_a_tall_image_gives_the_same_faces_in_bands_as_in_one_pass(shared, monkeypatch):
+    portrait = Image.open(shared / PORTRAIT).reduce(3)
+    scene = Image.new("RGB", (500, 1500), "grey")
+    for left, top in [(0, 20), (130, yunet.BAND_HEIGHT - 55), (260, 2 * yunet.BAND_HEIGHT - 30), (380, 1380)]:
+        scene.paste(portrait, (left, top))
+    detector = load_detector("yunet", 0.5)
+    in_bands = sorted(face.box for face in detector.detect(np.asarray(scene), 1.0))
+    monkeypatch.setattr(yunet, "MAX_WHOLE_HEIGHT", scene.height)
+    whole = sorted(face.box for face in detector.detect(np.asarray(scene), 1.0))
+    assert len(whole) == 4
+    assert np.abs(np.array(in_bands) - whole).max() <= 1

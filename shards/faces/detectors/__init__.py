@@ -14,6 +14,7 @@ class Face(NamedTuple):
     box: Box
     score: float
     tilt: float = 0.0  # Degrees, clockwise, of the line through the eyes.
+    eye_height: float = 0.0  # Of the eyes above the middle of the box, as a share of its longer side.
 
 
 def load_detector(name: str, threshold: float) -> Any:

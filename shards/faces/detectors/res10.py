@@ -7,7 +7,7 @@ import cv2
 from shards.common.downloads import Download
 from shards.errors import InputError
 from shards.faces.crop import Box
-from shards.faces.detectors import Face
+from shards.faces.detectors import Face, yunet
 from shards.faces.photo import Photo
 
 WEIGHTS = Download(
@@ -36,12 +36,13 @@ class Res10:
                 "Install facetrain's `res10` extra (or 'opencv-python-headless<5'), or use --detector yunet."
             )
         self._net = cv2.dnn.readNetFromTensorflow(str(WEIGHTS.path()), str(GRAPH.path()))
+        yunet.WEIGHTS.path()  # YuNet tells which way up faces lie, so fail or download now rather than at a photo.
         self._threshold = threshold
         self._net_lock = threading.Lock()
 
     def __call__(self, photo: Photo) -> list[Face]:
         rgb, _ = photo.pixels(SIZE / min(photo.width, photo.height))
-        bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+        bgr = cv2.cvtColor(cv2.resize(rgb, (SIZE, SIZE)), cv2.COLOR_RGB2BGR)
         with self._net_lock:  # The network holds its input and output, so threads must take turns.
             self._net.setInput(cv2.dnn.blobFromImage(bgr, 1.0, (SIZE, SIZE), MEAN_BGR))
             detections = self._net.forward()[0, 0, :, 2:].copy()

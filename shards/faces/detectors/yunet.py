@@ -1,6 +1,7 @@
 """YuNet (Wu, Peng and Yu, 2023) on ONNX Runtime, which runs it over twice as fast as OpenCV does."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import cv2
@@ -29,6 +30,10 @@ CLOSE_UP_MARGIN = 0.25
 STRIDES = (8, 16, 32)  # The network has an output of each kind for each of these.
 OUTPUT_KINDS = ("cls", "obj", "bbox", "kps")
 MAX_OVERLAP = 0.3  # Of two boxes with a higher intersection over union, only the surer is kept.
+# A taller image goes through the network in bands, since the memory of a pass grows with its pixels.
+MAX_WHOLE_HEIGHT = 1152
+BAND_HEIGHT = 640
+BAND_CONTEXT = 128  # The rows that the network also sees above and below a band. Both are multiples of every stride.
 
 
 class YuNet:
@@ -42,11 +47,11 @@ class YuNet:
         self._output_names = [f"{kind}_{stride}" for kind in OUTPUT_KINDS for stride in STRIDES]
         self._threshold = threshold
 
-    def __call__(self, photo: Photo) -> list[Face]:
-        """Look at a small copy first, and at larger ones only while no face is clear."""
+    def __call__(self, photo: Photo, sizes: Sequence[int] = SIZES) -> list[Face]:
+        """Look at a small copy first, and at the larger of `sizes` only while no face is clear."""
         longer_side = max(photo.width, photo.height)
         best: list[Face] = []
-        for size in SIZES:
+        for size in sizes:
             scale = size / longer_side
             if size > MAX_ENLARGED_SIZE:
                 scale = min(scale, 1.0)
@@ -71,10 +76,9 @@ class YuNet:
             return 0.0
         return max(large_faces, key=lambda face: prominence(face, CLOSE_UP_SIZE, CLOSE_UP_SIZE)).tilt
 
-    def detect(self, pixels: Pixels, scale: float) -> list[Face]:
+    def detect(self, pixels: Pixels, scale: float, threshold: float | None = None) -> list[Face]:
         """Run the network once on `pixels`, which show the photo at `scale`, and return the faces, surest first."""
-        blob = _input_blob(pixels)
-        outputs = self._session.run(self._output_names, {"input": blob})
+        outputs = self._run(pixels) if len(pixels) <= MAX_WHOLE_HEIGHT else self._run_in_bands(pixels)
 
         def output(kind: str) -> NDArray[np.float32]:
             """Join one kind of output over all strides, into a row for each anchor."""
@@ -82,18 +86,40 @@ class YuNet:
             return np.concatenate(outputs[start : start + len(STRIDES)], axis=1)[0]
 
         all_scores = np.sqrt(output("cls") * output("obj"))[:, 0]
-        hits = np.flatnonzero(all_scores >= self._threshold)
+        hits = np.flatnonzero(all_scores >= (threshold or self._threshold))
         if not len(hits):
             return []
         scores = all_scores[hits]
-        boxes = _decode_boxes(output("bbox")[hits], _anchors(*blob.shape[2:])[hits], scale)
+        raw_boxes = output("bbox")[hits]
+        boxes = _decode_boxes(raw_boxes, _anchors(*map(_padded, pixels.shape[:2]))[hits], scale)
         landmarks = output("kps")[hits]
         faces = []
         for index in cv2.dnn.NMSBoxes(boxes.tolist(), scores.tolist(), 0.0, MAX_OVERLAP):
             box = Box(*map(round, boxes[index].tolist()))
             x0, y0, x1, y1 = landmarks[index, :4].tolist()  # The two eyes.
-            faces.append(Face(box, float(scores[index]), tilt=math.degrees(math.atan2(y1 - y0, x1 - x0))))
+            tilt = math.degrees(math.atan2(y1 - y0, x1 - x0))
+            _, centre_y, *log_sides = raw_boxes[index].tolist()
+            eye_height = (centre_y - (y0 + y1) / 2) / math.exp(max(log_sides))
+            faces.append(Face(box, float(scores[index]), tilt, eye_height))
         return faces
+
+    def _run(self, pixels: Pixels) -> list[NDArray[np.float32]]:
+        outputs: list[NDArray[np.float32]] = self._session.run(self._output_names, {"input": _input_blob(pixels)})
+        return outputs
+
+    def _run_in_bands(self, pixels: Pixels) -> list[NDArray[np.float32]]:
+        """Return outputs laid out as those of one pass. Each has its anchors row by row."""
+        width = _padded(pixels.shape[1])
+        strides = STRIDES * len(OUTPUT_KINDS)
+        pieces: list[list[NDArray[np.float32]]] = [[] for _ in strides]
+        for top in range(0, len(pixels), BAND_HEIGHT):
+            rows_above = min(top, BAND_CONTEXT)
+            outputs = self._run(pixels[top - rows_above : top + BAND_HEIGHT + BAND_CONTEXT])
+            for kept, output, stride in zip(pieces, outputs, strides, strict=True):
+                first = rows_above * width // stride**2
+                count = BAND_HEIGHT * width // stride**2
+                kept.append(output[:, first : first + count].copy())
+        return [np.concatenate(kept, axis=1) for kept in pieces]
 
 
 def _resized(photo: Photo, scale: float) -> Pixels:
@@ -105,13 +131,14 @@ def _is_clear(face: Face, scale: float) -> bool:
     return face.score >= CLEAR_SCORE and max(face.box.w, face.box.h) * scale >= CLEAR_PIXELS
 
 
+def _padded(side: int) -> int:
+    return math.ceil(side / STRIDES[-1]) * STRIDES[-1]
+
+
 def _input_blob(pixels: Pixels) -> NDArray[np.float32]:
     """Return the image as planes of blue, green and red, padded to a multiple of the largest stride."""
     height, width = pixels.shape[:2]
-    multiple = STRIDES[-1]
-    padded_height = math.ceil(height / multiple) * multiple
-    padded_width = math.ceil(width / multiple) * multiple
-    blob = np.zeros((1, 3, padded_height, padded_width), np.float32)
+    blob = np.zeros((1, 3, _padded(height), _padded(width)), np.float32)
     red, green, blue = cv2.split(pixels)
     blob[0, :, :height, :width] = blue, green, red
     return blob
