@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 import cv2
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
+
+from dist_train.fonts import draw_text, readable, text_width
 
 TILE_SIDE = 176  # pixels
 GAP = 6  # pixels
 LINE_HEIGHT = 22  # pixels
-FONT_SIZE = 15
+FONT_SIZE = 14
 MAX_COLUMNS = 8
 CAPTION_COLOUR = "#5b6675"
 MAP_OPACITY = 0.45
@@ -45,25 +47,24 @@ def sheet(titles: Sequence[str], rows: Mapping[str, Sequence[Image.Image | None]
     band_height = 2 * GAP + LINE_HEIGHT + len(rows) * row_height
     page_width = max(2, columns) * column_width - GAP  # A caption may be wider than one column.
     page = Image.new("RGB", (page_width, bands * band_height), "white")
-    draw = ImageDraw.Draw(page)
-    font = ImageFont.load_default(FONT_SIZE)
 
     for index, title in enumerate(titles):
         band, column = divmod(index, columns)
         left = column * column_width
         band_top = band * band_height
-        draw.text((left, band_top), _shorten_to_tile(title, font), "black", font)
+        draw_text(page, (left, band_top), _shorten_to_tile(title), "black", FONT_SIZE)
         for row, (caption, tiles) in enumerate(rows.items()):
             top = band_top + LINE_HEIGHT + row * row_height
             if tile := tiles[index]:
                 page.paste(tile.resize((TILE_SIDE, TILE_SIDE), Image.Resampling.BICUBIC), (left, top))
             if column == 0:
-                draw.text((0, top + TILE_SIDE + 1), caption, CAPTION_COLOUR, font)
+                draw_text(page, (0, top + TILE_SIDE + 1), caption, CAPTION_COLOUR, FONT_SIZE)
     return page
 
 
-def _shorten_to_tile(title: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont) -> str:
+def _shorten_to_tile(title: str) -> str:
     """Replace the start of a title with dots, a character at a time, until it is no wider than a tile."""
-    while font.getlength(title) > TILE_SIDE:
+    title = readable(title)
+    while text_width(title, FONT_SIZE) > TILE_SIDE:
         title = "..." + title[4:]
     return title

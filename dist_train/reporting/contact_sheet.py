@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from dist_train.data.augment.draws import Draws
 from dist_train.data.augment.operations import PRESETS
@@ -13,12 +13,15 @@ from dist_train.data.index import Rows
 from dist_train.data.labels import UNKNOWN
 from dist_train.data.prefetch import Prefetcher
 from dist_train.data.randomness import permutation
+from dist_train.fonts import draw_text
 from shards.common import owned
 from shards.errors import InputError
 
 SIZE, TITLE_HEIGHT = 96, 24  # pixels
+FONT_SIZE = 15
 BAND_HEIGHT = TITLE_HEIGHT + 2 * SIZE
 COLUMNS, MAX_BANDS = 12, 40
+LEFT_TO_RIGHT = "\N{LEFT-TO-RIGHT MARK}"  # It keeps the count from joining a name that is written from the right.
 
 
 def write_contact_sheet(folder: Path, path: Path) -> None:
@@ -32,7 +35,7 @@ def write_contact_sheet(folder: Path, path: Path) -> None:
     sheet = Image.new("RGB", (COLUMNS * SIZE, len(bands) * BAND_HEIGHT), "white")
     for number, (title, rows) in enumerate(bands.items()):
         top = number * BAND_HEIGHT
-        ImageDraw.Draw(sheet).text((4, top + 4), title, "black", ImageFont.load_default(15))
+        draw_text(sheet, (4, top + 3), title, "black", FONT_SIZE)
         plain = Request(rows)
         augmented = Request(rows, PRESETS["vmer"], Draws.at(0, number, np.arange(len(rows))))
         for line, batch in enumerate(prefetcher.batches([plain, augmented])):
@@ -53,6 +56,6 @@ def _bands(faces: FaceSet) -> dict[str, Rows]:
         for code in np.unique(codes)[: max(1, MAX_BANDS // len(splits))]:
             members = rows[codes == code]
             name = "unknown" if code == UNKNOWN else label.classes[code]
-            title = f"{split}: {name} ({len(members):,}), plain and augmented"
+            title = f"{split}: {name}{LEFT_TO_RIGHT} ({len(members):,}), plain and augmented"
             bands[title] = np.sort(members[permutation(0, len(members))[:COLUMNS]])
     return bands

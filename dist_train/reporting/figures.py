@@ -11,15 +11,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.container import ErrorbarContainer
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
+from dist_train.fonts import fonts_for, readable, text_width
+
 Range = tuple[float, float, float]  # The value, and the ends of its interval.
+Panels = Mapping[str, Mapping[str, Sequence[Range | None]]]
 LogLines = Sequence[Mapping[str, Any]]
 
 # matplotlib reads its settings both when a chart is made and when it is saved, so both happen in a context with these.
 STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 DPI = 200
+LABEL_SIZE = 10  # points
+POINTS_PER_INCH = 72
 MAX_PICTURE_HEIGHT = 8000  # pixels
 MAX_POINTS = 500  # on a curve
 MARK_POINTS_BELOW = 50  # A curve with fewer points shows each as a dot.
@@ -36,15 +42,21 @@ CURVE_PANELS = {
 @matplotlib.rc_context(STYLE)
 def save(figure: Figure, path: Path, kind: str) -> None:
     """Write a chart to `path` in the format `kind`, such as `pdf` or `png`."""
-    figure.savefig(path, format=kind, dpi=DPI)
+    with fonts_for(_texts(figure)):
+        figure.savefig(path, format=kind, dpi=DPI)
 
 
 @matplotlib.rc_context(STYLE)
 def chart_url(figure: Figure) -> str:
     """Return a chart as the data URL of an SVG image."""
     svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
+    with fonts_for(_texts(figure)):
+        figure.savefig(svg, format="svg", metadata={"Date": None})
     return _data_url("svg+xml", svg)
+
+
+def _texts(figure: Figure) -> list[str]:
+    return [text.get_text() for text in figure.findobj(Text)]
 
 
 def picture_url(path: Path) -> str:
@@ -98,30 +110,32 @@ def _draw_curve_panel(axes: Axes, title: str, series: Mapping[str, str], lines: 
 
 
 @matplotlib.rc_context(STYLE)
-def estimates(
-    heading: str,
-    labels: Sequence[str],
-    panels: Mapping[str, Mapping[str, Sequence[Range | None]]],
-    percent: Sequence[str],
-) -> Figure:
+def estimates(heading: str, labels: Sequence[str], panels: Panels, percent: Sequence[str]) -> Figure:
     """Chart estimates as dots with their intervals: a row for each label, and a panel for each measure.
 
     `panels` holds each measure's series by name, and a series has an estimate, or None, for each label. The measures
     named in `percent` are shown as percentages. Write the chart with `save` or `chart_url`.
     """
+    legend = [name for series in panels.values() if len(series) > 1 for name in series]
+    with fonts_for(readable(text) for text in (heading, *labels, *panels, *legend)):
+        return _estimates_figure(readable(heading), [readable(label) for label in labels], panels, percent)
+
+
+def _estimates_figure(heading: str, labels: Sequence[str], panels: Panels, percent: Sequence[str]) -> Figure:
     most_series = max(len(series) for series in panels.values())
-    longest_label = max(len(label) for label in labels)
+    label_width = max(text_width(label, LABEL_SIZE) for label in labels) / POINTS_PER_INCH
     row_height = 0.3 + 0.05 * most_series  # inches
-    width = 0.075 * longest_label + 3.4 * len(panels)
+    width = label_width + 3.4 * len(panels)
     height = 1.2 + row_height * len(labels)
     figure = Figure((width, height), layout="constrained")
 
     all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, series) in zip(all_axes, panels.items(), strict=True):
         handles = _draw_estimates(axes, list(series.values()), len(labels))
-        _style_estimate_panel(axes, title, len(labels), as_percent=title in percent)
+        _style_estimate_panel(axes, readable(title), len(labels), as_percent=title in percent)
         if len(series) > 1:
-            figure.legend(handles, list(series), loc="outside lower center", ncols=4, frameon=False)
+            names = [readable(name) for name in series]
+            figure.legend(handles, names, loc="outside lower center", ncols=4, frameon=False)
 
     leftmost = all_axes[0]
     leftmost.set_yticks(range(len(labels)), labels)
