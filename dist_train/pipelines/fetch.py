@@ -9,7 +9,7 @@ from dist_train.models.published import PUBLISHED
 from shards.common import owned
 from shards.faces.detectors import res10, yunet
 
-DETECTORS = {"yunet": [yunet.WEIGHTS], "res10": [res10.WEIGHTS, res10.GRAPH]}
+DETECTORS = {"yunet": [yunet.WEIGHTS], "res10": [res10.WEIGHTS, res10.GRAPH, yunet.WEIGHTS]}
 DEFAULT = ["yunet", *(name for name in backbones.BACKBONES if name not in PUBLISHED)]
 
 

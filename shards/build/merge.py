@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -81,13 +81,12 @@ def _assemble(out: Path, pool: Executor, workers: int, max_rejected: float) -> N
         raise unknown_name("label", main_label, classes.labels)
 
     framing = start.framing or _stated_framing(settings, start.face_ratios, summary)
-    measuring = None  # A worker does that during the packing.
-    if settings.detector in ("none", "boxes") and not start.framing:  # No detector of ours framed these.
-        measuring = pool.submit(measured, framing, _crops_to_measure(inputs))
-
+    needs_measuring = settings.detector in ("none", "boxes") and not start.framing  # No detector of ours framed these.
     plans = plan_shards(inputs, classes, main_label, settings.shard_size)
     tasks = _pack_tasks(out, plans, inputs, classes, copy_groups, main_label)
-    shards = _pack_shards(out, pool, workers, plans, tasks)
+    with ThreadPoolExecutor(1) as thread:  # In a worker, what it has to say would not reach the caller's log.
+        measuring = thread.submit(measured, framing, _crops_to_measure(inputs)) if needs_measuring else None
+        shards = _pack_shards(out, pool, workers, plans, tasks)
     _write_index(out, shards, classes.labels)
     Manifest(
         settings=start.settings,

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shards.errors import InputError
 from shards.format import INDEX_COLUMNS, MAX_CLASSES, LabelInfo
+from shards.labels import ages
 from shards.labels.choices import ColumnChoices
 from shards.tables import is_quantity, name_key
 from shards.tables.column import NONE, Column
@@ -113,7 +114,8 @@ def _why_no_label(name: str, column: Column, choices: ColumnChoices) -> str | No
     texts = Column(column.texts, np.arange(min(len(column.texts), MAX_CLASSES)))
     if texts.matches(_DATE).all():
         return "dates"
-    if texts.matches(r"^[\[{].*[\]}]$").all() and not texts.matches(r"^\[\d+\D+\d+\]$").all():
+    are_ranges = "age" in name and ages.spans(column.names[:MAX_CLASSES])  # Such as `[25, 32]`.
+    if texts.matches(r"^[\[{].*[\]}]$").all() and not are_ranges:
         return "lists or objects"
     differs_in_most_rows = column.known.sum() >= MANY_ROWS and 2 * len(column.texts) > column.known.sum()
     if (len(column.texts) > MAX_CLASSES or differs_in_most_rows) and not _is_numeric(name, column):

@@ -6,8 +6,6 @@ import zipfile
 from collections.abc import Collection
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook
-
 from shards.errors import InputError, one_line
 from shards.tables.cells import as_cell
 from shards.tables.delimited import read_delimited
@@ -21,6 +19,8 @@ SHEET_MARK = ", sheet "  # Between the names of a workbook and of one of its she
 
 def read_workbook(content: bytes, name: str, keys: Collection[str]) -> list[Table]:
     """Read each sheet as the CSV file that it would be saved as. Sheets of notes are left out."""
+    from python_calamine import CalamineError
+
     try:
         sheets = _read_sheets(content, name)
     except (CalamineError, zipfile.BadZipFile) as error:
@@ -37,6 +37,8 @@ def read_workbook(content: bytes, name: str, keys: Collection[str]) -> list[Tabl
 
 def _read_sheets(content: bytes, name: str) -> dict[str, list[list[Any]]]:
     """A cell that is merged with those below it gives them its value."""
+    from python_calamine import CalamineWorkbook
+
     entries = zipfile.ZipFile(io.BytesIO(content)).infolist() if content.startswith(b"PK") else []
     if sum(entry.file_size for entry in entries) > MAX_BYTES:
         raise InputError(f"{name} unpacks to over {MAX_BYTES // 10**9} GB, the limit for a label file.")

@@ -66,7 +66,7 @@ def bad_files():
     return {
         "empty.jpg": (b"", "empty file"),
         "text.jpg": (b"<html>404</html>", "not an image"),
-        "notes.txt": (b"to do", "not an image"),
+        "notes.unknown": (b"to do", "not an image"),
         "cut.jpg": (jpeg[:-700], "damaged image"),
         "cut and closed.jpg": (jpeg[:-700] + b"\xff\xd9", "damaged image"),
         "header only.jpg": (jpeg[:40], "damaged image"),
@@ -82,7 +82,7 @@ SOUND, BAD = sound_files(), bad_files()
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
-    clutter = [".DS_Store", "a/._plain.jpg", "a/Thumbs.db", "__MACOSX/a/plain.jpg", "README.txt"]
+    clutter = [".DS_Store", "a/._plain.jpg", "a/Thumbs.db", "__MACOSX/a/plain.jpg", "README.txt", "a/notes.txt"]
     files = {f"a/{name}": content for name, (content, _) in (SOUND | BAD).items()}
     files |= dict.fromkeys(clutter, b"x")
     for name, content in files.items():
