@@ -13,6 +13,7 @@ from typing import NoReturn
 from dist_train.cli.parser import make_parser
 from dist_train.runtime.process import claim_for_command_line, library_call, logging_through
 from shards.common.progress import ConsoleHandler
+from shards.common.workers import do_without_pandas
 from shards.errors import FacetrainError
 
 RESUMABLE = (
@@ -23,6 +24,7 @@ RESUMABLE = (
     ["demo"],
     ["shards", "build"],
     ["shards", "merge"],
+    ["shards", "combine"],
 )
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
@@ -58,6 +60,9 @@ def _fail(message: str, status: int = FacetrainError.status) -> int:
 def run(argv: Sequence[str] | None = None) -> NoReturn:
     """Be the `facetrain` program: run a command, and end the process."""
     claim_for_command_line()
+    words = sys.argv[1:] if argv is None else argv
+    if "shards" in words[:1] or "--predictions" in words:
+        do_without_pandas()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A batch job's locale may know only ASCII.
     status = main(argv)

@@ -52,6 +52,11 @@ def _set_malloc_thresholds(*, mmap: int, trim: int) -> None:
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, trim)
 
 
+def do_without_pandas() -> None:
+    """Keep Arrow from importing pandas, which takes a quarter of a second. This is only for a process of our own."""
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+
+
 def ordered_map(pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahead: int) -> Iterator[R]:
     """Like `pool.map`, but with at most `ahead` tasks in memory beside the one being handed over."""
     running: deque[Future[R]] = deque()
@@ -92,5 +97,6 @@ def _start_worker() -> None:
             os._exit(1)
 
     keep_freed_memory()
+    do_without_pandas()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -23,6 +23,7 @@ from tools.benchmark import (
     recipes,
     scale,
     scaling,
+    tables,
     training,
     validation,
 )
@@ -42,6 +43,8 @@ PARTS = {
     "scaling-check": (scaling.check, "timm"),
     "builder": (building.builder, "webdataset opencv-python-headless onnxruntime"),
     "packer": (partial(building.builder, only="none"), "webdataset litdata opencv-python-headless"),
+    "tables": (tables.tables, "pyarrow pandas"),
+    "combine": (tables.combine, "pyarrow"),
     "scale": (scale.scale, "pyarrow"),
 }
 

@@ -61,7 +61,7 @@ def _write_stream(data: Path, count: int, path: Path) -> None:
         file.write(bytes(tarfile.RECORDSIZE))
 
 
-def _watched(command: list[object], log: Path) -> tuple[float, int]:
+def watched(command: list[object], log: Path) -> tuple[float, int]:
     """Its seconds, and the peak of its processes' resident sizes together."""
     start, peak = time.perf_counter(), 0
     with log.open("w") as output:
@@ -98,6 +98,6 @@ def scale(bench: Bench) -> Rows:
             _write_stream(bench.data, count, source)
         shutil.rmtree(out, ignore_errors=True)
         flags = ["--format", "vmer", *labels, "--detector", "none", "--out", out]
-        seconds, peak = _watched([*FACETRAIN, "shards", "build", source, *flags], log)
+        seconds, peak = watched([*FACETRAIN, "shards", "build", source, *flags], log)
         searching = re.findall(r"for copies took (\d+)", log.read_text())
         yield count, seconds, int(searching[0]), peak / 1e6, *_found(out)
