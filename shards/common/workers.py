@@ -52,9 +52,17 @@ def _set_malloc_thresholds(*, mmap: int, trim: int) -> None:
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, trim)
 
 
+class _PandasHider:
+    """Makes `import pandas` fail as it does where pandas is not installed."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def do_without_pandas() -> None:
     """Keep Arrow from importing pandas, which takes a quarter of a second. This is only for a process of our own."""
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _PandasHider())
 
 
 def ordered_map(pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahead: int) -> Iterator[R]:

@@ -205,7 +205,7 @@ def _repeated_rows(rows: Rows, face_of_row: Ints) -> NDArray[np.bool_]:
 
 
 class _Splitter:
-    """Gives each face the split of the surest thing that names one. docs/labels.md lists those in order."""
+    """Gives each face the split of the surest thing that names one. docs/tables.md lists those in order."""
 
     def __init__(self, rows: Rows, index: FileIndex, face_of_row: Ints, first_rows: Ints) -> None:
         self._face_of_row = face_of_row
