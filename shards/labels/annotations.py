@@ -12,9 +12,9 @@ from shards.labels.choices import ColumnChoices
 from shards.labels.matching import AMBIGUOUS, FileIndex
 from shards.labels.roles import Roles, assign_roles, file_columns
 from shards.labels.splits import read_splits, split_column, split_of_file, splits_of_folders
+from shards.tables import cell_value
 from shards.tables.column import Column
 from shards.tables.table import Table
-from shards.tables.values import tidied
 from shards.tables.workbooks import SHEET_MARK
 
 
@@ -105,7 +105,7 @@ def name_splits(tables: Sequence[Annotations]) -> None:
 
 def read_identities(column: Column) -> Column:
     """Return who each row shows, in lower case. -1 is nobody known."""
-    return tidied(column).mapped(lambda person: None if person == "-1" else person.lower())
+    return column.mapped(cell_value).mapped(lambda person: None if person == "-1" else person.lower())
 
 
 def refuse_ambiguous(table: Table, paths: Column, files: Ints, index: FileIndex, remedy: str) -> None:

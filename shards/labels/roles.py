@@ -33,7 +33,7 @@ _NOT_LABELS = {
     "bookkeeping": re.compile(
         rf"{UNNAMED}.*|_.*|(row_?)?(id|uu?id|idx|index|no|nr)|level_0|key|.*(url|link|sha\d+|md5|hash|checksum)"
         r"|error(_message)?|exif|(original|orig|image|img)_?(width|height|size|shape)|file_?size|format|mime.*|channels"
-        r"|licen[cs]e|caption|text|alt(_text)?|description|comments?|notes?|similarity|punsafe|pwatermark"
+        r"|licen[cs]e|caption|text|alt(_text)?|description|comments?|remarks?|notes?|similarity|punsafe|pwatermark"
         r"|(det(ection)?|(second_)?face)_?(score|conf(idence)?|id|index)|confidence|source_hash|copy_group"
     ),
     "a date": re.compile(r"(.*_)?(birthday|birth_?date|date_of_birth|dob|date|time|timestamp|datetime)|photo_taken"),

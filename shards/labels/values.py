@@ -124,11 +124,11 @@ def _why_no_label(name: str, column: Column, choices: ColumnChoices) -> str | No
 
 
 def _is_numeric(name: str, column: Column) -> bool:
-    """A few cells of text do not make classes of numbers. They are refused instead."""
+    """Some cells of text among more numbers do not make classes of them all. They are refused instead."""
     numbers = column.text_numbers[~np.isnan(column.text_numbers)]
     is_number = ~np.isnan(column.numbers())
     is_text = column.known & ~is_number & ~column.matches(_GAPS_AMONG_NUMBERS)
-    if not len(numbers) or MANY_NUMBERED_CLASSES * is_text.sum() > is_number.sum():
+    if not len(numbers) or is_text.sum() >= is_number.sum():
         return False
     return is_quantity(name, are_whole=bool((numbers == numbers.round()).all()), largest=np.abs(numbers).max())
 

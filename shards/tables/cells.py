@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
 _MISSING = {"", "n/a", "nan", "null", "<na>", "nat", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
@@ -41,6 +42,9 @@ def cell_value(cell: str) -> str | None:
     """
     if cell == "NA" or cell.lower() in _MISSING:
         return None
+    if not cell.isascii():  # A number may be typed with a typographic minus, or in wide digits.
+        plain = unicodedata.normalize("NFKC", cell).replace("−", "-")
+        cell = plain if re.fullmatch(r"-?[\d.,]+", plain) else cell
     return re.sub(r"^(-?\d+)[.,](?:0{1,2}|0{4,})$", r"\1", " ".join(cell.split()))
 
 

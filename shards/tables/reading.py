@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from shards.errors import InputError
 from shards.tables import parquet, records, workbooks
-from shards.tables.delimited import read_delimited
+from shards.tables.delimited import SAMPLE_BYTES, read_delimited
 from shards.tables.table import NotAboutImages, Table
 from shards.tables.text import decode, read_bytes
 
+_JSON_LINES = (".jsonl", ".ndjson")
 _NOT_TABLES = {
     r"\s*<(!doctype html|html|head|body|meta)": "a web page, which a failed download leaves behind. Download it again",
     r"version https://git-lfs": "a pointer to a file in Git LFS. Fetch the file with `git lfs pull`",
@@ -54,8 +55,11 @@ def _read_text_table(text: str, path: Path, keys: Collection[str]) -> Table:
     for start, description in _NOT_TABLES.items():
         if re.match(start, text[:1000], re.IGNORECASE):
             raise InputError(f"{name} is {description}.")
-    if re.match(r"\s*\{.*\}\s*\n\s*\{", text) or path.suffix.lower() in (".jsonl", ".ndjson"):
+    suffix = path.suffix.lower()
+    begins_a_list = re.match(r"\s*\[\s*[\r\n]", text)  # JSON goes by the name of JSON Lines, and the reverse.
+    has_two_objects = re.match(r"\s*\{.*\}\s*\n\{", text[:SAMPLE_BYTES])
+    if has_two_objects or (suffix in _JSON_LINES and not begins_a_list):
         return records.read_json_lines(text, name)
-    if path.suffix.lower() == ".json":
+    if suffix in (".json", *_JSON_LINES):
         return records.read_json(text, name)
     return read_delimited(text.encode(), name, keys)

@@ -1,5 +1,6 @@
 """Reading a table from JSON or JSON Lines, or from records in memory."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -29,9 +30,9 @@ def read_json_lines(text: str, name: str) -> Table:
     """Read a file that has a record on each line."""
 
     def numbered_records() -> Iterator[tuple[int, Record]]:
-        for number, line in enumerate(text.split("\n"), 1):
+        for number, line in enumerate(io.StringIO(text, newline=None), 1):
             if line.strip():
-                value = _parsed(line, name, number)
+                value = _parsed(line.rstrip(), name, number)
                 for record in [value] if isinstance(value, dict) else _records_in(value, f"{name}, line {number},"):
                     yield number, record
 

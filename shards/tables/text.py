@@ -36,6 +36,8 @@ def decode(content: bytes, name: str) -> str:
     """Return the text of the file `name` in Unicode's composed form."""
     from bs4 import UnicodeDammit
 
+    if not content:
+        return ""
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if decoded.contains_replacement_characters or _is_garbled(text, decoded.original_encoding or "utf-8"):

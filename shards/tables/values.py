@@ -1,9 +1,12 @@
 """What the cells of a whole column mean: gaps, the spellings of one class, and ranges that became dates."""
 
 import re
+import unicodedata
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shards.tables.cells import DATE_LIKE_RANGES, cell_value, undate
@@ -24,7 +27,9 @@ def missing_cells(column: Column) -> NDArray[np.bool_]:
 def tidied(column: Column) -> Column:
     """Return the column with no value for marks such as `NA`, and with `30` for `30.0`."""
     if len(column.texts) > MANY_TEXTS and np.isnan(column.text_numbers).mean() < 0.5:
-        return column.where(~missing_cells(column)).compacted()
+        others = np.flatnonzero(np.isnan(column.text_numbers))
+        meant = pa.array([cell_value(text) for text in column.texts.take(others).to_pylist()], pa.string())
+        return column.renamed(pc.replace_with_mask(column.texts, pa.array(np.isnan(column.text_numbers)), meant))
     return column.mapped(cell_value)
 
 
@@ -37,11 +42,15 @@ def with_ranges_restored(column: Column) -> Column:
 
 
 def with_one_spelling(column: Column) -> Column:
-    """Give texts that differ only in letter case or spacing the spelling that most rows have."""
+    """Give texts that differ only in letter case, spacing, width or a full stop the spelling that most rows have."""
+
+    def key(name: str) -> str:
+        return name_key(unicodedata.normalize("NFKC", name)).rstrip(".")
+
     uses = Counter(dict(zip(column.names, column.counts().tolist(), strict=True)))
     rarest_first = sorted(uses, key=lambda spelling: (uses[spelling], spelling))
-    most_common = {name_key(spelling): spelling for spelling in rarest_first}  # The last of a class stays.
-    return column.mapped(lambda name: most_common[name_key(name)])
+    most_common = {key(spelling): spelling for spelling in rarest_first}  # The last of a class stays.
+    return column.mapped(lambda name: most_common[key(name)])
 
 
 def classes_of(column: Column) -> list[str]:

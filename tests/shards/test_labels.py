@@ -26,7 +26,7 @@ def read(folder, text, **settings):
     header, *rows = text.split("\n")
     touch(folder, *(f"{number}.jpg" for number in range(len(rows))))
     lines = [f"file,{header}", *(f"{number}.jpg,{row}" for number, row in enumerate(rows))]
-    (folder / "labels.csv").write_text("\n".join(lines))
+    (folder / "labels.csv").write_text("\n".join(lines), "utf-8")
     return listed("csv", folder, **settings)
 
 
@@ -85,6 +85,7 @@ def test_values_mean_the_same_in_every_format(tmp_path_factory, kind, rows):
         ("yaw\n-1\n-30\n12", [{"yaw": "-1"}, {"yaw": "-30"}, {"yaw": "12"}]),
         ("age,hat\n1,a\n-1,a", [{"age": "1", "hat": "a"}, {"hat": "a"}]),
         ("age,hat\n34,a\nNone,a\n?,a", [{"age": "34", "hat": "a"}, {"hat": "a"}, {"hat": "a"}]),
+        ("yaw,sex\n−2.5,male\n１２,male.\n3,male", [{"yaw": yaw, "sex": "male"} for yaw in ("-2.5", "12", "3")]),
         ("age\n20-29\n9-Mar\nOct-19", [{"age": "20-29"}, {"age": "3-9"}, {"age": "10-19"}]),
         ("Adult,Child\n1,0\n0,1", [{"class": "Adult"}, {"class": "Child"}]),
         (
