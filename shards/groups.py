@@ -1,5 +1,6 @@
 """Groups of rows, each named by a number, and joining them."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,3 +67,34 @@ def joined(groups: Ints, one: Ints, other: Ints) -> Ints:
     """Return each row's group, once the groups of the rows `one[i]` and `other[i]` are merged for every i."""
     old, new = joins(groups[one], groups[other])
     return renamed(groups, old, new)
+
+
+class Members:
+    """Finds the rows of a few groups without a pass over all rows, after a first one."""
+
+    def __init__(self, groups: Ints, group_count: int) -> None:
+        """Each row's group is a number from 0 to below `group_count`."""
+        self._groups = groups
+        self._group_count = group_count
+
+    @cached_property
+    def _sizes(self) -> Ints:
+        return np.bincount(self._groups, minlength=self._group_count)
+
+    @cached_property
+    def _ends(self) -> Ints:
+        return np.cumsum(self._sizes)
+
+    @cached_property
+    def _order(self) -> Ints:
+        return np.argsort(self._groups, kind="stable")
+
+    def count(self, groups: Ints) -> int:
+        """Return how many rows these groups have."""
+        return int(self._sizes[groups].sum())
+
+    def of(self, groups: Ints) -> Ints:
+        """Return the rows of these groups."""
+        sizes = self._sizes[groups]
+        shifts = self._ends[groups] - np.cumsum(sizes)  # From a row's place in the result to its place in the order.
+        return self._order[np.repeat(shifts, sizes) + np.arange(sizes.sum())]

@@ -12,7 +12,7 @@ from dist_train.scores.outcomes import Column
 from shards.errors import InputError, unknown_name
 from shards.format import MAX_CLASSES
 from shards.labels import ages
-from shards.tables import is_quantity, name_key
+from shards.tables import name_key
 from shards.tables.names import HIGHEST_CODE
 
 SUM_TOLERANCE = 0.05  # Probabilities that were rounded for show need not add up to exactly 1.
@@ -64,10 +64,11 @@ def _classes_in_use(table: PredictionTable, class_map: Mapping[str, str | None])
     never_predicted = [spellings[key] for key in sorted(true_keys - predicted_keys)]
     never_true = [spellings[key] for key in sorted(predicted_keys - true_keys)]
     if never_predicted and never_true:
+        hint = " If they are ages in years, add --label age." if all(map(ages.is_years, names)) else ""
         raise InputError(
             f"In {table.path}, {', '.join(never_predicted[:MAX_EXAMPLES])} is never predicted, and "
             f"{', '.join(never_true[:MAX_EXAMPLES])} is never true. If those are other names for the same classes, "
-            "give --class-map a file of `true: predicted` lines. If not, list all the classes with --classes."
+            "give --class-map a file of `true: predicted` lines. If not, list all the classes with --classes." + hint
         )
     return names
 
@@ -75,11 +76,7 @@ def _classes_in_use(table: PredictionTable, class_map: Mapping[str, str | None])
 def is_in_years(table: PredictionTable) -> bool:
     """Tell whether both the truth and the predictions are amounts, such as ages, and not the numbers of classes."""
     names = [*table.truth.names, *table.predicted.names]
-    if not names or not all(map(ages.is_years, names)):
-        return False
-    largest = max(map(float, names))
-    are_whole = all(map(str.isdecimal, names))
-    return largest > HIGHEST_CODE and is_quantity(table.truth_column, are_whole=are_whole, largest=largest)
+    return table.is_amount and all(map(ages.is_years, names)) and any(float(name) > HIGHEST_CODE for name in names)
 
 
 def class_numbers(column: Column, classes: Sequence[str], class_map: Path | None) -> NDArray[np.int16]:

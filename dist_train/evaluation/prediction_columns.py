@@ -49,7 +49,7 @@ def columns_in_one_table(table: Table, label: str | None, choices: ColumnChoices
     if label and not truth:
         is_truth = label in table.columns and label != predicted and not holds_scores(table[label])
         truth = label if is_truth else truth_of.get(label)
-    if not truth and (not label or label in predicted_of):
+    if not truth and (not label or label in predicted_of or label == "age"):
         truth = _first(TRUTH_NAMES, table)
 
     if not predicted and not (label in table.columns and FAIRFACE_CROP in table.columns):
@@ -66,6 +66,8 @@ def columns_in_two_tables(
 ) -> ClassColumns:
     """Find the predictions in `table`, and their truth among `truths`, which are another table's labels."""
     label = choices.column("truth", truths) or label
+    if label and label not in truths and list(truths) == ["label"]:  # A list does not say what its label is.
+        return ClassColumns("label", columns_in_two_tables(table, {label: truths["label"]}, label, choices).predicted)
     if label and label not in truths:
         raise unknown_name("label in --labels called", label, truths)
     predicted_of = _by_label(_PREDICTED_OF, table.columns, but=PREDICTED_NAMES)

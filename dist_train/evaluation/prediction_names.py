@@ -15,7 +15,8 @@ _PARTS_OF_ASIAN = ("east_asian", "southeast_asian")  # DeepFace and FairFace's f
 
 def with_shared_names(table: PredictionTable, classes: Sequence[str], mapped: Collection[str]) -> PredictionTable:
     """`classes` are those of --classes, if any. True classes whose keys are in `mapped` are left to the class map."""
-    if table.predicted.names and all(map(ages.is_years, table.predicted.names)) and not table.probabilities.classes:
+    are_numbers = all(ages.is_years(name.removeprefix("-")) for name in table.predicted.names)
+    if table.predicted.names and are_numbers and not table.probabilities.classes:
         table = _with_years_like_the_truth(table, classes)
 
     known = list(classes) or [*table.predicted.names, *table.probabilities.classes]
@@ -46,17 +47,19 @@ def _name_among(name: str, classes: Sequence[str], true_names: Sequence[str]) ->
 
 def _with_years_like_the_truth(table: PredictionTable, classes: Sequence[str]) -> PredictionTable:
     """Put predicted years into the truth's ranges, or round them if the truth is in whole years."""
-    ranges = list(classes) or ages.completed(table.truth.names, table.predicted.names)
+    predicted = ["0" if name.startswith("-") else name for name in table.predicted.names]  # No age is below 0.
+    ranges = list(classes) or ages.completed(table.truth.names, predicted)
     if ranges and ages.spans(ranges):
-        names = [ranges[ages.nearest_range(years, ranges)] for years in table.predicted.names]
+        names = [ranges[ages.nearest_range(years, ranges)] for years in predicted]
         note = "The predicted years were put into the truth's ranges, and one between two ranges into the nearer."
         return replace(table, predicted=_renamed(table.predicted, names), notes=[*table.notes, note])
     are_whole_years = all(map(str.isdecimal, table.truth.names)) and any(
         int(name) > HIGHEST_CODE for name in table.truth.names
     )
     if are_whole_years and not classes:
-        names = [str(int(float(years) + 0.5)) for years in table.predicted.names]
-        return replace(table, predicted=_renamed(table.predicted, names))
+        names = [str(int(float(years) + 0.5)) for years in predicted]
+        has_fractions = any("." in years for years in predicted)
+        return replace(table, predicted=_renamed(table.predicted, names), is_amount=table.is_amount or has_fractions)
     return table
 
 

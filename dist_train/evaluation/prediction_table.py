@@ -23,8 +23,9 @@ from shards.groups import Ints
 from shards.labels import ages
 from shards.labels.choices import ColumnChoices
 from shards.labels.joining import numbered
+from shards.labels.synonyms import are_answers
 from shards.labels.values import is_minus_one_a_gap
-from shards.tables import cell_value, identity_columns, name_key
+from shards.tables import cell_value, identity_columns, is_quantity, name_key
 from shards.tables.column import NONE, Column
 from shards.tables.reading import read_table
 from shards.tables.table import Table
@@ -42,6 +43,7 @@ class PredictionTable:
 
     path: Path
     truth_column: str
+    is_amount: bool  # Whether the label's name, or a column's, says that numbers in it are amounts such as ages.
     truth: Categories
     predicted: Categories
     groups: dict[str, Categories]  # The columns to group by.
@@ -100,6 +102,7 @@ def parse_table(
     return PredictionTable(
         path=path,
         truth_column=names.truth,
+        is_amount=any(is_quantity(name, are_whole=True, largest=np.inf) for name in (label or "", *names)),
         truth=true_classes,
         predicted=predicted_classes,
         groups={name: reader.read(name, columns[name].compacted()) for name in group_names},
@@ -145,6 +148,8 @@ class _CellReader:
     def read(self, name: str, column: Column, *, are_classes: bool = True) -> Categories:
         tidy = column.mapped(_tidy)
         all_values = Column.concatenated([other.mapped(_tidy) for other in self._beside] or [tidy])
+        if are_answers(all_values.names) and len(tidy.names) > 1:  # One column may have -1 where the other has 0.
+            all_values = tidy
         gaps = {"-1"} if "-1" in tidy.names and is_minus_one_a_gap(name, all_values, has_signs=True) else set()
         known = {name_key(text) for text in tidy.names}
         meanings = Column(column.texts, np.arange(len(column.texts))).mapped(lambda cell: _meaning(cell, known, gaps))

@@ -58,20 +58,18 @@ def pair_with_truth(predictions: Table, paths: Sequence[Path], choices: ColumnCh
 
     is_true_face = ~faces.faults.matches(f"^({reasons.REPEATED_ROW}|{reasons.NOT_IN_TABLES})")
     matched = np.flatnonzero(is_true_face & (faces.files < len(index)))
-    face_of_row, extra_count = _faces_of_rows(predictions, images.codes, faces, matched, index)
+    face_of_row, notes = _faces_of_rows(predictions, images.codes, faces, matched, index)
     # The truth may also cover splits that nobody meant to predict.
     is_in_scope = np.isin(faces.splits.codes, faces.splits.codes[matched])
     unpredicted = np.setdiff1d(np.flatnonzero(is_true_face & is_in_scope), face_of_row)
     kept_rows = np.flatnonzero((face_of_row != NONE) | ~np.isin(images.codes, faces.files[matched]))
     picked = np.concatenate([face_of_row[kept_rows], unpredicted])
-    rule = "the one in the truth's box, or else the largest, or else the first"
     return PairedRows(
         prediction_rows=np.concatenate([kept_rows, np.full(len(unpredicted), NONE)]),
         labels={name: column.take(picked) for name, column in faces.labels.items()},
         identities=faces.identities.take(picked),
         splits=faces.splits.take(picked),
-        notes=[f"{extra_count:,} predictions are of further faces in a photo. Only {rule} is scored."]
-        * bool(extra_count),
+        notes=notes,
     )
 
 
@@ -111,8 +109,10 @@ def _refuse_unclear_truth(predictions: Table, rows: Rows, faces: Faces, index: F
         )
 
 
-def _faces_of_rows(predictions: Table, files: Ints, faces: Faces, matched: Ints, index: FileIndex) -> tuple[Ints, int]:
-    """Return each prediction's true face or NONE, and how many predictions lose their photo's truth to another."""
+def _faces_of_rows(
+    predictions: Table, files: Ints, faces: Faces, matched: Ints, index: FileIndex
+) -> tuple[Ints, list[str]]:
+    """Return each prediction's true face or NONE, and a note if some lose their photo's truth to another."""
     boxes = _predicted_boxes(predictions)
     face_of_file = np.full(len(index) + 1, NONE)  # The last is for a row that names no image.
     face_of_file[faces.files[matched]] = matched
@@ -120,6 +120,7 @@ def _faces_of_rows(predictions: Table, files: Ints, faces: Faces, matched: Ints,
     face_of_row = np.full(len(files), NONE)
 
     if boxes is not None and faces.boxes is not None:
+        scored = "the one in the truth's box"
         faces_of_file = partition(faces.files[matched])
         for file, rows in partition(files).items():
             for face in matched[faces_of_file.get(file, [])]:
@@ -129,15 +130,18 @@ def _faces_of_rows(predictions: Table, files: Ints, faces: Faces, matched: Ints,
     elif (is_shared := repeated(faces.files[matched])).any():
         raise InputError(
             f"The truth has several faces in {index.path_of(faces.files[matched][is_shared.argmax()])}, and "
-            f"{predictions.name} has no boxes to say which it predicts."
+            f"{predictions.name} has no boxes that say which it predicts."
         )
     else:
+        scored = "the first" if boxes is None else "the largest"
         areas = np.zeros(len(files)) if boxes is None else np.maximum(boxes[:, 2:], 0).prod(axis=1, dtype=np.int64)
         order = np.lexsort((_face_numbers(predictions), -areas, files))
         firsts = order[np.diff(files[order], prepend=NONE - 1) != 0]
         face_of_row[firsts] = face_of_file[files[firsts]]
     has_face = True if boxes is None else boxes[:, 0] != NO_BOX
-    return face_of_row, int((has_truth & has_face & (face_of_row == NONE)).sum())
+    extra_count = (has_truth & has_face & (face_of_row == NONE)).sum()
+    note = f"{extra_count:,} predictions are of further faces in a photo. Only {scored} is scored."
+    return face_of_row, [note] if extra_count else []
 
 
 def _face_numbers(predictions: Table) -> Ints:

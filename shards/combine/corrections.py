@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from shards.combine.uniting import ORIGIN, class_among
 from shards.common.progress import log
 from shards.errors import InputError, unknown_name
 from shards.format import LabelInfo
-from shards.labels.annotations import Annotations
+from shards.groups import Ints
 from shards.labels.choices import ColumnChoices
 from shards.labels.joining import merged
-from shards.labels.roles import HEADER_KEYS
-from shards.labels.splits import SPLIT_NAME
+from shards.labels.roles import HEADER_KEYS, assign_roles
+from shards.labels.splits import read_splits
 from shards.labels.values import WrongCell, as_numbers, read_labels
+from shards.sources import SPLIT
 from shards.tables import cell_value, name_key
 from shards.tables.column import Column
 from shards.tables.reading import read_tables
@@ -54,50 +56,57 @@ class Corrector:
     def correct(self, paths: Sequence[Path]) -> None:
         """Set the labels, splits and identities that the tables give. An empty cell changes nothing."""
         for table in _read(paths):
-            self._apply(_with_a_column_for_each_label(table))
+            self._apply(self._with_label_named(_with_a_column_for_each_label(table)))
+
+    def _with_label_named(self, table: Table) -> Table:
+        """A column called `label` will do where the sets have only one."""
+        if "label" not in table.columns or "label" in self._labels:
+            return table
+        own = [name for name in self._labels if name != ORIGIN]
+        if len(own) > 1:
+            raise InputError(
+                f"{table.name} has a column `label`. Call it by the label that it corrects: {', '.join(own)}."
+            )
+        return table.renamed({"label": own[0]})
 
     def _apply(self, table: Table) -> None:
         rows = self._rows
-        if "label" in table.columns and "label" not in self._labels:
-            own = [name for name in self._labels if name != ORIGIN]
-            if len(own) > 1:
-                raise InputError(
-                    f"{table.name} has a column `label`. Call it by the label that it corrects: {', '.join(own)}."
-                )
-            table = table.renamed({"label": own[0]})
         naming = {*self._finder.naming_columns(table), ORIGIN}
         rest = replace(table, columns={name: column for name, column in table.columns.items() if name not in naming})
-        said = Annotations.read(rest, ColumnChoices(wanted_labels=self._labels), names_files=False, has_boxes=False)
-        new_labels = {name: column for name, column in said.labels.items() if name not in self._labels}
-        cells = {name: self._read_cells(table, name) for name in said.labels if name not in new_labels}
-        cells |= self._add_labels(table, new_labels)
-        if not cells and not said.splits and not said.identities:
+        roles = assign_roles(rest, ColumnChoices(wanted_labels=self._labels), names_files=False, has_boxes=False)
+        known_labels = [name for name in roles.labels if name in self._labels]
+        cells = {name: self._read_cells(table, name) for name in known_labels}
+        cells |= self._add_labels(table, {name: table[name] for name in roles.labels if name not in known_labels})
+        if not (cells or roles.split or roles.identity):
             raise InputError(f"{table.name} corrects nothing. Its columns are: {table.listed_columns()}.")
 
-        faces, face_of_row = self._finder.find(table, one_face=True)
-
-        def corrected(name: str, old: Column, of_lines: Column) -> Column:
-            of_faces, disagrees = merged(of_lines, faces, int(face_of_row.max()) + 1)
-            if disagrees.any():
-                raise table.error(
-                    np.flatnonzero(disagrees[faces])[-1], f"an earlier row gives this face another {name}"
-                )
-            new = of_faces.take(face_of_row).or_else(old).mapped(lambda text: None if text == _UNKNOWN else text)
-            is_changed = _differs(old, new) & ~rows.reasons.known
-            log.info(f"{table.name}: {name} changes for {is_changed.sum():,} faces.")
-            return new
-
+        corrected = partial(self._corrected, table, *self._finder.find(table, one_face=True))
         before = dict(rows.labels)
         for name, column in cells.items():
             rows.labels[name] = corrected(name, rows.labels[name], column)
-        if said.splits:
-            table.refuse_any(
-                said.splits.known & ~said.splits.matches(f"^{SPLIT_NAME}$"), "split", "must be a plain word"
-            )
-            rows.splits = corrected("split", rows.splits, said.splits)
-        if said.identities:
-            rows.identities = corrected("identity", rows.identities, said.identities)
-        _warn_of_labels_left_behind(before, rows.labels, cells.keys() - new_labels.keys())
+        if roles.split:
+            rows.splits = corrected("split", rows.splits, self._read_splits(table, roles.split))
+        if roles.identity:
+            rows.identities = corrected("identity", rows.identities, table[roles.identity].mapped(_person))
+        _warn_of_labels_left_behind(before, rows.labels, set(known_labels))
+
+    def _corrected(self, table: Table, faces: Ints, face_of_row: Ints, name: str, old: Column, said: Column) -> Column:
+        """Return the rows' column `old`, with what the table's lines have `said` of their `faces`."""
+        of_faces, disagrees = merged(said, faces, int(face_of_row.max()) + 1)
+        if disagrees.any():
+            raise table.error(np.flatnonzero(disagrees[faces])[-1], f"an earlier row gives this face another {name}")
+        new = of_faces.take(face_of_row).or_else(old).mapped(lambda text: None if text == _UNKNOWN else text)
+        is_changed = _differs(old, new) & ~self._rows.reasons.known
+        log.info(f"{table.name}: {name} changes for {is_changed.sum():,} faces.")
+        return new
+
+    def _read_splits(self, table: Table, columns: Sequence[str]) -> Column:
+        splits = read_splits({name: table[name] for name in columns})
+        usual = list(dict.fromkeys([*self._rows.splits.names, "train", "val", "test"]))
+        is_other = splits.spread([not (name in usual or SPLIT.fullmatch(name)) for name in splits.names], False)
+        if is_other.any():
+            raise table.error(is_other.argmax(), f"the split must be one of {', '.join(usual)}")
+        return splits
 
     def _read_cells(self, table: Table, label: str) -> Column:
         """Return a known label's corrections, under the names that its values have in the sets."""
@@ -109,9 +118,9 @@ class Corrector:
         for code, cell in enumerate(column.names):
             value = cell_value(cell)
             known = numbers[code] if info.numeric else class_among(value or cell, info.classes, info.classes)
-            if info.numeric and known == "-1" and not has_negatives:
+            if value == "-1" and not has_negatives and (info.numeric or "0" in info.classes):
                 known = None
-            if not known and value not in (None, "-1") and name_key(cell) != "unknown":
+            if not known and not _means_unknown(cell):
                 known = str(value)
                 _add_class(table, label, info, known, is_in_row=column.codes == code)
             meanings.append(known or _UNKNOWN)
@@ -123,7 +132,8 @@ class Corrector:
             if difflib.get_close_matches(name, self._labels, 1, MIN_LIKENESS):
                 raise unknown_name(f"label, as {table.name} has it, called", name, self._labels)
         try:
-            new = read_labels(cells, ColumnChoices(), table.headings, table.class_lists or {})
+            known = {name: column.where(~column.matches("^unknown$")).compacted() for name, column in cells.items()}
+            new = read_labels(known, ColumnChoices(), table.headings, table.class_lists or {})
         except WrongCell as wrong:
             raise table.error(wrong.row, wrong.cause) from None
         for name, info in new.infos.items():
@@ -133,6 +143,14 @@ class Corrector:
             self._labels[name] = info
             self._rows.labels[name] = Column.filled(None, len(self._rows))
         return new.columns
+
+
+def _means_unknown(cell: str) -> bool:
+    return cell_value(cell) in (None, "-1") or name_key(cell) == "unknown"
+
+
+def _person(cell: str) -> str:
+    return _UNKNOWN if _means_unknown(cell) else str(cell_value(cell)).lower()
 
 
 def _add_class(table: Table, label: str, info: LabelInfo, name: str, is_in_row: np.ndarray) -> None:

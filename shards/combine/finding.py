@@ -77,8 +77,9 @@ class FaceFinder:
         """Each row's photo, and an index of the photos. One that several sets have, under one name, is one photo."""
         rows = self._rows
         sources = rows.sources.codes.astype(np.int64)
-        # A rejected input has no hash, and is the photo of that name that its set kept, if there is one.
-        in_set, first_rows = numbered(sources * (rows.set_numbers.max() + 1) + rows.set_numbers)
+        place_of_row, places = numbered(self._origins.codes.astype(np.int64) * len(rows) + rows.set_numbers)
+        # A rejected input has no hash, and is the photo of that name that its origin kept, if there is one.
+        in_set, first_rows = numbered(sources * len(places) + place_of_row)
         hashes = rows.content_hashes[first_rows][in_set]
         photo_of_row, first_rows = numbered(hashes ^ sources.astype(np.uint64))
 

@@ -162,13 +162,14 @@ def _merge_faces(rows: SetRows, face_of_row: Ints, face_count: int, is_first: np
 
 
 def unite_splits(rows: SetRows, sets: Sequence[ShardSet]) -> None:
-    """Faces that have no split join `train`, or else a run would pass them over. A person's faces stay together."""
+    """A set that has no splits joins `train`, or else a run would pass it over. A person's faces stay together."""
     splits = with_one_name_each(rows.splits)
     is_kept = ~rows.reasons.known
     present = splits.where(is_kept).compacted().names
     train = next((name for name in present if usual_name(name) == "train"), None)
-    if train and NO_SPLIT in present:
-        has_none = splits.codes == splits.names.index(NO_SPLIT)
+    is_unsplit = np.array([len(sets) > 1 and list(data.splits) == [NO_SPLIT] for data in sets])[rows.set_numbers]
+    has_none = is_unsplit & splits.matches(f"^{NO_SPLIT}$")
+    if train and (has_none & is_kept).any():
         people = np.where(rows.identities.known, rows.identities.codes, len(rows.identities.texts))
         of_people, _ = merged(splits.where(~has_none & is_kept & rows.identities.known), people, people.max() + 1)
         placed = of_people.take(people).or_else(Column.filled(train, len(rows))).where(has_none)

@@ -109,7 +109,7 @@ def one_format_each(paths: Sequence[Path]) -> list[Path]:
     preferred: dict[Path, Path] = {}
     for path in sorted(paths, key=lambda path: (*_SAVED_AS, path.suffix.lower()).index(path.suffix.lower())):
         preferred.setdefault(path.with_suffix(""), path)
-    return [path for path in paths if path in preferred.values()]
+    return [path for path in paths if preferred[path.with_suffix("")] == path]
 
 
 def _may_hold_labels(name: str) -> bool:

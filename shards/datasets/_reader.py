@@ -102,7 +102,7 @@ class DatasetReader:
         self.choices.require_among(list(dict.fromkeys(name for table in tables for name in table.table.columns)))
         name_splits(tables)
         for table in tables:
-            if table.is_split_list and not (table.splits or table.named_split):
+            if table.is_split_list and not (table.splits or table.folds or table.named_split):
                 raise InputError(
                     f"{table.table.name} gives --format {self.settings.format} no label, and names no split. "
                     f"Its columns are: {table.table.listed_columns()}. If one is a label, add --columns label=COLUMN. "

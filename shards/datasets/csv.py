@@ -85,7 +85,7 @@ class CsvReader(DatasetReader):
         return usable
 
     def _is_about_these_images(self, table: Annotations) -> bool:
-        says_something = not table.is_split_list or table.splits or table.named_split
+        says_something = not table.is_split_list or table.splits or table.folds or table.named_split
         return bool(says_something and (table.named_split or (table.match(self.index) >= 0).any()))
 
 

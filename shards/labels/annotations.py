@@ -9,9 +9,9 @@ import numpy as np
 from shards.groups import Ints
 from shards.labels.boxes import NO_BOX, Boxes, read_boxes
 from shards.labels.choices import ColumnChoices
-from shards.labels.matching import AMBIGUOUS, FileIndex
-from shards.labels.roles import Roles, assign_roles, file_columns
-from shards.labels.splits import read_splits, split_column, split_of_file, splits_of_folders
+from shards.labels.matching import AMBIGUOUS, MISSING, FileIndex
+from shards.labels.roles import Roles, assign_roles, chosen_split, file_columns, names_images
+from shards.labels.splits import fold_column, read_splits, split_columns, split_of_file, splits_of_folders
 from shards.tables import cell_value
 from shards.tables.column import Column
 from shards.tables.table import Table
@@ -26,6 +26,7 @@ class Annotations:
     paths: dict[str, Column]  # The columns that may name each row's file. Once it is matched, only the one that does.
     labels: dict[str, Column] = field(default_factory=dict)
     splits: Column | None = None
+    folds: Column | None = None  # They are the splits only if nothing else gives any.
     identities: Column | None = None
     boxes: Boxes | None = None
     faults: Column | None = None  # Why a row's face is to be rejected.
@@ -45,7 +46,8 @@ class Annotations:
             table,
             paths={name: table[name] for name in roles.files},
             labels={name: table[name] for name in roles.labels},
-            splits=read_splits(roles.split, table[roles.split]) if roles.split else None,
+            splits=_splits(table, roles.split),
+            folds=_splits(table, [roles.fold] if roles.fold else []),
             identities=read_identities(table[roles.identity]) if roles.identity else None,
             boxes=_boxes(table, roles),
             descriptions=roles.descriptions(),
@@ -58,12 +60,12 @@ class Annotations:
         """Read only a table's files, and its splits if it has a column of those."""
         files = file_columns(table, choices)
         others = {name: column for name, column in table.columns.items() if name not in files}
-        split = choices.column("split", others) or split_column(others)
-        annotations = cls(table, paths={name: table[name] for name in files})
-        if split:
-            annotations.splits = read_splits(split, table[split])
-            annotations.descriptions[split] = "the split"
-        return annotations
+        columns = chosen_split(choices, table) or split_columns(others)
+        fold = fold_column(others)
+        if fold and not columns and not split_of_file(table.name):
+            columns = [fold]
+        paths = {name: table[name] for name in files}
+        return cls(table, paths, splits=_splits(table, columns), descriptions=dict.fromkeys(columns, "the split"))
 
     def __len__(self) -> int:
         return len(self.table)
@@ -74,15 +76,18 @@ class Annotations:
         return next(iter(self.paths.values()))
 
     def match(self, index: FileIndex) -> Ints:
-        """Find each row's file, by the column that fits most, and refuse a row that fits several."""
+        """Find each row's file, by the likeliest column that fits most of them, and refuse a row that fits several."""
         if self.files is not None:
             return self.files
         beside = os.path.dirname(os.path.abspath(self.table.name))
         splits = self.splits or Column.filled(self.named_split, len(self))
-        tried = {}
+        tried: dict[str, Ints] = {}
         for name, paths in self.paths.items():
-            tried[name] = index.match(paths, beside, splits)
-            if (tried[name] >= 0).all():
+            fits_already = any((files != MISSING).any() for files in tried.values())
+            if fits_already and not names_images(paths):  # A row's number may well be some other file's name.
+                continue
+            tried[name] = files = index.match(paths, beside, splits, self.named_split)
+            if 2 * (files >= 0).sum() > len(files) and not (files == AMBIGUOUS).any():
                 break
         best = max(tried, key=lambda name: (tried[name] >= 0).sum())
         self.descriptions |= dict.fromkeys(self.paths, "not used: it names files") | {best: "the file"}
@@ -114,6 +119,10 @@ def refuse_ambiguous(table: Table, paths: Column, files: Ints, index: FileIndex,
         row = (files == AMBIGUOUS).argmax()
         candidates = " and ".join(sorted(index.nearest(paths[row] or "", 2)))
         raise table.error(row, f"{paths[row]} fits both {candidates}. {remedy}")
+
+
+def _splits(table: Table, columns: Sequence[str]) -> Column | None:
+    return read_splits({name: table[name] for name in columns}) if columns else None
 
 
 def _boxes(table: Table, roles: Roles) -> Boxes | None:

@@ -1,7 +1,7 @@
 """Finding the columns that give a face's box, and reading them as x, y, width and height."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -24,10 +24,15 @@ _CORNERS = (
     "x0 y0 x1 y1",
     "x1 y1 x2 y2",
     "left top right bottom",
+    "left upper right lower",
     "startx starty endx endy",
+    "xstart ystart xend yend",
+    "xtl ytl xbr ybr",
+    "topleftx toplefty bottomrightx bottomrighty",
+    "xleft ytop xright ybottom",
 )
 _SIZES = ("w h", "width height")
-_TOP_LEFTS = ("x y", "left top", "xmin ymin", "x0 y0", "x1 y1")
+_TOP_LEFTS = ("x y", "left top", "xmin ymin", "topleftx toplefty", "x0 y0", "x1 y1")
 _CENTRES = ("cx cy", "xcenter ycenter", "centerx centery")
 _SPELLINGS: dict[str, Form] = {  # Corners come first, as a `width` and a `height` beside them are the image's.
     **dict.fromkeys(_CORNERS, "corners"),
@@ -38,6 +43,8 @@ _PREFIX = r"(face|facial|head)?(b?box|bb|boundingbox|rectangle|rect|region|area|
 _WHOLE_BOX = re.compile(
     r"(face|facial)?(b?box|bb|boundingbox|rect|rectangle|region)(es)?|face(location|area)|facialarea"
 )
+_NAMED_NUMBER = re.compile(r"""([A-Za-z_]\w*)['"]? *[:=] *(-?[\d.]+)""")
+_TWO_POINTS = r"^\W*[(\[][-\d., ]+[)\]][, ]*[(\[][-\d., ]+[)\]]\W*$"  # As dlib prints a rectangle.
 _DESCRIPTIONS = {"size": "x, y, width and height", "corners": "two corners", "centre": "centre, width and height"}
 
 
@@ -63,6 +70,10 @@ def box_columns(table: Table, free: Collection[str]) -> BoxColumns | None:
             if set(wanted) <= column_of.keys() and not (are_landmarks and "x1" in spelling):
                 return BoxColumns([column_of[letters] for letters in wanted], form)
 
+        for endings in ("0123", "1234") if prefix else ():
+            if {prefix + ending for ending in endings} <= column_of.keys():
+                return _sizes_or_refusal(table, [column_of[prefix + ending] for ending in endings])
+
     for letters, name in column_of.items():
         if _WHOLE_BOX.fullmatch(letters) and table[name].matches(r"\d\D+\d+\D+\d+\D+\d").any():
             return _box_in_one_column(table, name)
@@ -77,7 +88,11 @@ def box_columns(table: Table, free: Collection[str]) -> BoxColumns | None:
 
 def read_boxes(table: Table, columns: BoxColumns) -> Boxes:
     """Return each row's box in whole pixels. A row whose numbers are all missing, or all -1, has NO_BOX."""
-    cells = [table[name] for name in columns.names] if len(columns.names) > 1 else _split_up(table, columns.names[0])
+    cells = [table[name] for name in columns.names]
+    if len(cells) == 1:
+        keys, form = _keys_in(cells[0])
+        columns = columns._replace(form=form or columns.form)
+        cells = _split_up(cells[0], keys)
     numbers = np.column_stack([column.numbers() for column in cells])
     is_empty = np.all([missing_cells(column) for column in cells], axis=0) | (numbers == -1).all(axis=1)
     is_wrong = ~is_empty & ~(np.abs(numbers) < MAX_COORDINATE).all(axis=1)
@@ -116,25 +131,45 @@ def _refuse_other_units(
             raise table.error(row, f"{cell} in the box could be thousands or a fraction; write it with no separator")
 
 
-def _split_up(table: Table, name: str) -> list[Column]:
-    """Make four columns of one whose cells are like `[1, 2, 3, 4]`, or like `{'x': 1, 'y': 2, 'w': 3, 'h': 4}`."""
-    fours = []
-    for cell in table[name].names:
-        named = dict(re.findall(r"""['"]([xywh])['"]: *(-?[\d.]+)""", cell))
-        numbers = [named[key] for key in "xywh"] if len(named) == 4 else re.findall(r"(?<!\w)-?\d[\d.]*", cell)
-        fours.append(numbers if len(numbers) == 4 else [cell if numbers else None] * 4)
-    return [table[name].renamed([four[position] for four in fours]) for position in range(4)]
+def _named_numbers(cell: str) -> dict[str, str]:
+    return {key.lower().replace("_", ""): number for key, number in _NAMED_NUMBER.findall(cell)}
+
+
+def _keys_in(column: Column) -> tuple[list[str], Form | None]:
+    """If the cells are like `{'x': 1, 'y': 2, 'w': 3, 'h': 4}`, return those keys in order, and what they describe."""
+    keys = next(filter(None, map(_named_numbers, column.names)), {})
+    for spelling, form in _SPELLINGS.items():
+        if set(spelling.split()) <= keys.keys():
+            return spelling.split(), form
+    return [], None
+
+
+def _split_up(column: Column, keys: Sequence[str]) -> list[Column]:
+    """Make four columns of one. Its numbers have `keys`, or else stand in order, as in `[1, 2, 3, 4]`."""
+    fours: list[Sequence[str | None]] = []
+    for cell in column.names:
+        named = _named_numbers(cell)
+        numbers = [named[key] for key in keys if key in named] if named else re.findall(r"(?<!\w)-?\d[\d.]*", cell)
+        fours.append(numbers if len(numbers) == 4 else [cell if numbers or named else None] * 4)
+    return [column.renamed([four[position] for four in fours]) for position in range(4)]
 
 
 def _box_in_one_column(table: Table, name: str) -> BoxColumns:
-    """Unless the numbers have names, a width can be told from a corner only where it is the smaller number."""
-    as_sizes = BoxColumns([name], "size")
+    _, form = _keys_in(table[name])
+    if form or table[name].matches(_TWO_POINTS).any():
+        return BoxColumns([name], form or "corners")
+    return _sizes_or_refusal(table, [name])
+
+
+def _sizes_or_refusal(table: Table, names: list[str]) -> BoxColumns:
+    """Where four numbers have no names, a width can be told from a corner only if it is the smaller number."""
+    as_sizes = BoxColumns(names, "size")
     boxes = read_boxes(table, as_sizes)
     boxes = boxes[boxes[:, 0] != NO_BOX]
-    are_no_corners = (boxes[:, 2] < boxes[:, 0]).any() and (boxes[:, 3] < boxes[:, 1]).any()
-    if are_no_corners or table[name].matches("""['"]w['"]""").any():
+    if (boxes[:, 2] < boxes[:, 0]).any() and (boxes[:, 3] < boxes[:, 1]).any():
         return as_sizes
+    listed = ",".join(names)
     raise InputError(
-        f"In {table.name}, {name} could be x, y, width and height, or two corners. "
-        f"Say which with --columns box={name} or --columns corners={name}."
+        f"In {table.name}, {listed} could be x, y, width and height, or two corners. "
+        f"Say which with --columns box={listed} or --columns corners={listed}."
     )

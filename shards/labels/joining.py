@@ -239,6 +239,8 @@ class _Splitter:
             self._fill_from_rows(named.where(~is_list_row), "the table's name")
             shared_split = split_above([folder.name for folder in index.folders])
             self._fill(Column.filled(shared_split, self._count), "the folder that holds the images")
+        if not self.origins:
+            self._fill_from_rows(rows.column([table.folds for table in tables]), "the column of folds")
 
         self.faults = _fault(reasons.NOT_IN_SPLIT_LISTS, self._is_left_out).or_else(
             _fault(reasons.NO_SPLIT, lacks_split)

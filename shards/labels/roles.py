@@ -8,7 +8,7 @@ import numpy as np
 from shards.errors import InputError
 from shards.labels.boxes import BoxColumns, Form, box_columns
 from shards.labels.choices import CORNER_ROLES, SIZE_ROLES, ColumnChoices
-from shards.labels.splits import split_column
+from shards.labels.splits import fold_column, split_columns
 from shards.tables import identity_columns
 from shards.tables.column import Column
 from shards.tables.names import is_image_name
@@ -49,7 +49,8 @@ class Roles:
     """What the columns of one table are."""
 
     files: list[str]  # The columns that may name each row's file, the likeliest first.
-    split: str | None = None
+    split: list[str] = field(default_factory=list)  # One column, or one for each split.
+    fold: str | None = None
     identity: str | None = None
     box: BoxColumns | None = None
     labels: list[str] = field(default_factory=list)
@@ -58,8 +59,9 @@ class Roles:
     def descriptions(self) -> dict[str, str]:
         """Return what each column is, in words, but for the files and the labels."""
         described = {name: f"not used: {reason}" for name, reason in self.unused.items()}
-        if self.split:
-            described[self.split] = "the split"
+        described |= dict.fromkeys(self.split, "the split")
+        if self.fold:
+            described[self.fold] = "the split, if nothing else gives one"
         if self.identity:
             described[self.identity] = "the identity, which is never a label"
         if self.box:
@@ -80,9 +82,10 @@ def assign_roles(table: Table, choices: ColumnChoices, *, names_files: bool = Tr
     unclaimed = {name: column for name, column in free.items() if not choices.is_label(name)}
 
     roles.identity = choices.column("identity", table.columns) or next(iter(people), None)
-    roles.split = choices.column("split", table.columns) or split_column(unclaimed)
+    roles.split = chosen_split(choices, table) or split_columns(unclaimed)
+    roles.fold = fold_column(unclaimed.keys() - roles.split)
     roles.box = _chosen_box(table, choices) or (box_columns(table, unclaimed) if has_boxes else None)
-    taken = {*files, roles.identity, roles.split, *(roles.box.names if roles.box else ()), *roles.unused}
+    taken = {*files, roles.identity, *roles.split, roles.fold, *(roles.box.names if roles.box else ()), *roles.unused}
     for name, column in table.columns.items():
         if name in taken:
             continue
@@ -101,7 +104,7 @@ def file_columns(table: Table, choices: ColumnChoices) -> list[str]:
         return [chosen]
     free = [name for name in table.columns if name not in choices.role_of]
     by_name = [name for name in FILE_COLUMNS if name in free]
-    by_cells = [name for name in free if _names_images(table[name])]
+    by_cells = [name for name in free if names_images(table[name])]
     surest = [name for name in by_name if name in by_cells]
     # A column that has no usual name, but that of a mask for example, comes after any that has one.
     candidates = list(dict.fromkeys([*surest, *by_name])) or by_cells
@@ -117,7 +120,14 @@ def file_columns(table: Table, choices: ColumnChoices) -> list[str]:
     return list(dict.fromkeys([*candidates, *by_cells]))
 
 
-def _names_images(column: Column) -> bool:
+def chosen_split(choices: ColumnChoices, table: Table) -> list[str]:
+    """Return the column that the user has named for the split, if this table has it."""
+    column = choices.column("split", table.columns)
+    return [column] if column else []
+
+
+def names_images(column: Column) -> bool:
+    """Tell whether most of a column's first cells end as images' names do."""
     cells = column.texts[:CELLS_LOOKED_AT].to_pylist()
     return 2 * sum(map(is_image_name, cells)) > len(cells)
 
@@ -153,4 +163,4 @@ def _why_no_label(name: str, column: Column, table: Table) -> str | None:
     is_download_state = name == "status" and bool(np.all(column.matches(_DOWNLOAD_STATES) | ~column.known))
     if is_image_size or is_download_state:
         return "bookkeeping"
-    return "it names files" if _names_images(column) else None
+    return "it names files" if names_images(column) else None

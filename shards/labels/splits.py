@@ -3,7 +3,9 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
 
 from shards.sources import SPLIT
 from shards.tables import cell_value
@@ -12,8 +14,10 @@ from shards.tables.column import Column
 NO_SPLIT = "all"
 SPLIT_NAME = r"\w[\w -]{0,63}"  # It becomes a folder's name.
 _USUAL_NAMES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+_OTHER_WORDS = {"eval": "val", "evaluation": "val", "holdout": "test", "heldout": "test"}  # In the names of files.
 _IN_FILE_NAME = re.compile(
-    r"(?<![a-z])(train(?:ing)?|val(?:id|idation)?|dev|test(?:ing)?|fold\d+)(?:set|list|labels?|data)?(?![a-z])"
+    r"(?<![a-z])(train(?:ing)?|val(?:id|idation)?|dev|test(?:ing)?|eval(?:uation)?|h[oe]ldout|fold[-_ ]?\d+)"
+    r"(?:set|list|labels?|data|images)?(?![a-z])"
 )
 _SPLIT_COLUMN = re.compile(r"(data(set)?_?|eval_?)?(split|partition)(_name)?|train_?test(_split)?")
 _FOLD_COLUMN = re.compile(r"(k|cv)?_?fold(_?(id|no|number))?")
@@ -40,17 +44,27 @@ def split_in(name: str) -> str | None:
 
 
 def splits_of_folders(folders: Sequence[str]) -> list[str | None]:
-    """Return the split that each folder's path names, in the part by which it differs from the others."""
-    depth = len(_shared_start(folders))
-    return [_first_split(folder.split("/")[depth:]) for folder in folders]
+    """Return the split that each folder's path names, in the part by which it differs from the others.
+
+    Names such as `train_images` count only if no folder is plainly a split, and they tell two splits apart.
+    """
+    depth = len(shared_start(folders))
+    paths = [folder.split("/")[depth:] for folder in folders]
+    splits = list(map(_first_split, paths))
+    if any(splits):
+        return splits
+    split_of_name = {name: split_of_file(name) for name in {name for path in paths for name in path}}
+    mentioned = [next(filter(None, map(split_of_name.get, path)), None) for path in paths]
+    return mentioned if len({usual_name(split) for split in mentioned if split}) > 1 else splits
 
 
 def split_above(folders: Sequence[str]) -> str | None:
     """Return the split that a folder is named for in which all of `folders` lie, unless any of those names its own."""
-    return None if any(splits_of_folders(folders)) else _first_split(_shared_start(folders)[::-1])
+    return None if any(splits_of_folders(folders)) else _first_split(shared_start(folders)[::-1])
 
 
-def _shared_start(folders: Sequence[str]) -> list[str]:
+def shared_start(folders: Sequence[str]) -> list[str]:
+    """Return the names with which all the folders' paths begin."""
     paths = [folder.split("/") for folder in folders]
     return list(os.path.commonprefix(paths))  # noqa: RUF071
 
@@ -58,38 +72,58 @@ def _shared_start(folders: Sequence[str]) -> list[str]:
 def split_of_file(path: str) -> str | None:
     """Return the split that a name such as `faces-train-000.tar` mentions. `train_test.csv` mentions none."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", os.path.basename(path)).lower()
-    mentioned: list[str] = _IN_FILE_NAME.findall(words)
-    kinds = {usual_name(split) for split in mentioned if not split.startswith("fold")}
-    return mentioned[0] if mentioned and len(kinds) < 2 else None
+    mentioned = [re.sub("[-_ ]", "", word) for word in _IN_FILE_NAME.findall(words)]
+    mentioned = [word for word in mentioned if word not in _OTHER_WORDS] or [_OTHER_WORDS[word] for word in mentioned]
+    kinds = [split for split in mentioned if not split.startswith("fold")]
+    if len(set(map(usual_name, kinds))) > 1:
+        return None
+    return next(iter([*kinds, *mentioned]), None)
 
 
-def split_column(columns: dict[str, Column]) -> str | None:
-    """Return the column that gives the split, by its name or else by its values."""
+def split_columns(columns: Mapping[str, Column]) -> list[str]:
+    """Return the column that gives the split, by its name or else by its values, or those that flag each split."""
     for name in sorted(columns, key=lambda name: name != "split"):
         if _SPLIT_COLUMN.fullmatch(name):
-            return name
+            return [name]
     few_valued = {name: _lowered(column).names for name, column in columns.items() if 0 < len(column.texts) < 20}
     for name, values in few_valued.items():
-        is_flag = _FLAG_COLUMN.fullmatch(name) and values and set(values) <= _TRUTH.keys()
-        has_training = "train" in map(usual_name, values)
-        mostly_splits = all(re.search(SPLIT.pattern, value) for value in values)
-        if is_flag or (mostly_splits and (has_training or "test" in values)):
-            return name
+        splits = {usual_name(value) for value in values if SPLIT.fullmatch(value)}
+        are_all_splits = all(SPLIT.search(value) for value in values)
+        if splits & {"train", "test"} and (are_all_splits or len(splits) > 1):
+            return [name]
+    return [name for name, values in few_valued.items() if _FLAG_COLUMN.fullmatch(name) and _are_flags(values)]
+
+
+def fold_column(columns: Collection[str]) -> str | None:
+    """Return the column that numbers the folds of a cross-validation."""
     return next((name for name in columns if _FOLD_COLUMN.fullmatch(name)), None)
 
 
-def read_splits(name: str, column: Column) -> Column:
-    """Return the splits that the column `name` gives."""
-    cells = _lowered(column)
-    flag = _FLAG_COLUMN.fullmatch(name)
-    if flag and set(cells.names) <= _TRUTH.keys():
-        other = "test" if flag[1] == "train" else "train"
-        return cells.mapped(lambda cell: flag[1] if _TRUTH[cell] else other)
+def read_splits(columns: Mapping[str, Column]) -> Column:
+    """Return the splits that one column gives, or several that each flag one."""
+    cells = {name: _lowered(column) for name, column in columns.items()}
+    if all(_FLAG_COLUMN.fullmatch(name) and _are_flags(column.names) for name, column in cells.items()):
+        return _flagged_splits(cells)
+    ((name, column),) = cells.items()
     if _FOLD_COLUMN.fullmatch(name):
-        return cells.mapped(lambda cell: f"fold{cell}" if cell.isdecimal() else cell)
-    if "partition" in name and set(cells.names) <= _PARTITIONS.keys():
-        return cells.mapped(_PARTITIONS)
-    return cells
+        return column.mapped(lambda cell: None if cell == "-1" else f"fold{cell}" if cell.isdecimal() else cell)
+    if "partition" in name and set(column.names) <= _PARTITIONS.keys():
+        return column.mapped(_PARTITIONS)
+    return column
+
+
+def _are_flags(values: Sequence[str]) -> bool:
+    return bool(values) and set(values) <= _TRUTH.keys()
+
+
+def _flagged_splits(columns: Mapping[str, Column]) -> Column:
+    """A row with no flag set is in `train` or else `test`, whichever has no flag. One with two is in none."""
+    names = [_FLAG_COLUMN.sub(r"\1", name) for name in columns]
+    flags = np.array([column.spread([_TRUTH[cell] for cell in column.names], False) for column in columns.values()])
+    rest = next((split for split in ("train", "test") if split not in names), None)
+    is_answered = np.any([column.known for column in columns.values()], axis=0)
+    codes = np.where(flags.any(axis=0), flags.argmax(axis=0), len(names))
+    return Column.of([*names, rest]).take(codes).where(is_answered & (flags.sum(axis=0) < 2))
 
 
 def _lowered(column: Column) -> Column:

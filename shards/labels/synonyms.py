@@ -14,8 +14,12 @@ _MEANING = {word: words[0] for words in _SYNONYMS for word in words}
 
 
 def counterpart(name: str, classes: Iterable[str]) -> str | None:
-    """Return the one of `classes` that is another word for `name`. Two numbers never are."""
+    """Return the one of `classes` that is another word for `name`."""
     meaning = _MEANING.get(name_key(name))
     same = [other for other in classes if meaning and _MEANING.get(name_key(other)) == meaning]
-    are_numbers = all(word.lstrip("-").isdecimal() for word in (name, *same))
-    return same[0] if len(same) == 1 and not are_numbers else None
+    return same[0] if len(same) == 1 else None
+
+
+def are_answers(classes: Iterable[str]) -> bool:
+    """Tell whether each of the classes is a word or a number for yes or no."""
+    return all(_MEANING.get(name_key(name)) in ("yes", "no") for name in classes)

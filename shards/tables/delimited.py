@@ -1,6 +1,7 @@
 """Reading a text table: CSV, TSV, or a list with spaces between its cells. Arrow does the parsing."""
 
 import csv
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from shards.tables.table import MAX_COLUMNS, UNNAMED, Table
 SAMPLE_BYTES = 1 << 20
 BLOCK_BYTES = 16 << 20  # No row may be longer.
 _SWALLOWED = "a quote opens here and swallows the rows below; close or remove it"
+_LABEL_IN_NAME = re.compile(r"(?<![a-z])(age|gender|sex|race|ethnicity|emotion|expression|identity)(?![a-z])")
 _FENCE = r"^```[\w ]*$"  # Markdown has these around a table,
 _RULE = r"^:?-{3,}:?$"  # and these in all the cells under its header.
 
@@ -40,7 +42,7 @@ def read_delimited(content: bytes, name: str, keys: Collection[str]) -> Table:
         body = pa.py_buffer(re.sub(before_quote.encode(), rb"\1", body.to_pybytes()))
 
     columns, lines = _Parser(name, layout).parse(body)
-    headings = layout.headings or _default_headings(len(columns))
+    headings = layout.headings or _default_headings(len(columns), name)
     named_count = max(position for position, heading in enumerate(headings, 1) if heading)
     for position, column in enumerate(columns[named_count:], named_count + 1):
         if (has_text := column.matches(r"\S")).any():
@@ -74,7 +76,9 @@ class _Parser:
                 extra_lines += column.spread(breaks, 0)
                 swallows |= self._holds_a_row(column)
         for position, cells in zip(self._ragged, ragged_rows, strict=True):
-            swallows[position] |= any(self._layout.separator in cell and re.search(r"[\r\n]", cell) for cell in cells)
+            is_open = self._ragged[position].count('"') % 2 == 1
+            quoted = (cell for cell in cells if self._layout.separator in cell)
+            swallows[position] |= any(is_open or re.search(r"[\r\n]", cell) for cell in quoted)
         lines = self._layout.first_row + 1 + np.arange(row_count) + np.cumsum(extra_lines) - extra_lines
 
         if swallows.any():
@@ -129,8 +133,14 @@ class _Parser:
         return column.matches(r"[\r\n]\s*\S") & (column.spread(separators, 0) >= self._layout.width - 1)
 
 
-def _default_headings(count: int) -> list[str]:
-    return ["file", "label"][:count] if count <= 2 else [str(number) for number in range(1, count + 1)]
+def _default_headings(count: int, name: str) -> list[str]:
+    """The label of a list such as `age_train.txt` is called as its file is."""
+    named = _LABEL_IN_NAME.search(os.path.basename(name).lower())
+    return (
+        ["file", named[0] if named else "label"][:count]
+        if count <= 2
+        else [str(number) for number in range(1, count + 1)]
+    )
 
 
 def _too_many_cells(name: str, line: int, count: int, width: int) -> InputError:

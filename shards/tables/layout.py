@@ -36,7 +36,15 @@ class _Sample:
 
     def layout(self, headings: list[str] | None, first_row: int) -> Layout:
         first_cells = next((cells for cells in self.rows[first_row:] if any(cells)), [])
+        if headings and self._has_row_names(headings, first_cells):
+            headings = ["", *headings]
         return Layout(self.separator, headings, first_row, max(len(first_cells), len(headings or ())))
+
+    @staticmethod
+    def _has_row_names(headings: list[str], cells: list[str]) -> bool:
+        """R numbers the rows, and writes no heading for that."""
+        is_one_longer = len(cells) == len(headings) + 1 and bool(cells[-1])
+        return is_one_longer and cells[0].isdecimal() and is_image_name(cells[1])
 
 
 def cells_of(line: str, separator: str) -> list[str]:
@@ -79,6 +87,8 @@ def _by_image_name(samples: Sequence[_Sample], spaced: _Sample, keys: Collection
         return Layout("\t", None, first_row, 1)
 
     above = next((cells for cells in reversed(sample.rows[:first_row]) if any(cells)), [])
+    if above == ["", *map(str, range(width - 1))]:  # pandas numbers columns that have no names.
+        return sample.layout(["", *(f"column{number}" for number in above[1:])], first_row)
     are_names = len([cell for cell in above if cell and not cell.isdecimal()]) >= max(len(above) - 1, 1)
     if are_names and (len(above) == width or (len(above) > 1 and name_key(above[0]) in keys)):
         return sample.layout(above, first_row)
@@ -96,7 +106,8 @@ def _by_shape(samples: Sequence[_Sample], keys: Collection[str]) -> Layout:
             ((width, _),) = wide.most_common(1)
             number = next(n for n, cells in enumerate(sample.rows) if len(cells) == width and any(cells))
             cells = sample.rows[number]
-            is_row = cells[0].isdecimal() or "/" in cells[0]
+            recurs = any(other[-1:] == cells[-1:] and other != cells for other in sample.rows[number + 1 :])
+            is_row = cells[0].isdecimal() or "/" in cells[0] or cells[-1].isdecimal() or recurs
             return sample.layout(None, number) if is_row else sample.layout(cells, number + 1)
 
     cells = samples[SEPARATORS.index("\t")].rows[0] if line_count else [""]

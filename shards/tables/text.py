@@ -14,7 +14,8 @@ _NOT_WESTERN = re.compile(
       [Â-Å][\x80-\xbf\u0100-\uffff] | â[€‚„†‰]     # UTF-8, as in a file that two programs wrote to
     | [^\x00-\x7f]{4}                              # a word of Cyrillic, Greek or Chinese
     | (?<![^,;\t|"\n\r/]) [^\x00-\x7f]*[À-ÖØ-öø-ÿ][^\x00-\x7f]* (?![^,;\t|"\n\r/.])    # a cell with no plain letter
-    | [A-Za-z][£¥¯³¹¼¾¿][A-Za-z]                   # a letter of Central Europe
+    | [A-Za-z][£¥¯³¹¼¾¿][A-Za-z] | [ýþð]           # a letter of Central Europe, or of Turkish
+    | [a-z][ŠŽŸŒ‡ˆ‰†ƒ§•]                           # one of an old Mac's
     """,
     re.VERBOSE,
 )

@@ -101,6 +101,20 @@ def test_corrections_and_drops(pair, tmp_path, text):
     assert [row["reason"] for row in csv_rows(tmp_path / "new/rejected.csv")] == ["dropped", "dropped", "missing file"]
 
 
+def test_a_combined_set_still_tells_its_origins_files_of_one_name_apart(pair, tmp_path):
+    combine(pair, tmp_path / "both")
+    fixes = written(tmp_path / "f.csv", "file,origin,person 1.jpg,b,NA")
+    combine([tmp_path / "both"], tmp_path / "new", "--drop", written(tmp_path / "d.txt", "a/1.jpg"), "--labels", fixes)
+    assert [row[1:] for row in table_of(tmp_path / "new", "source", "origin", "identity") if row[0] == "1.jpg"] == [
+        ("b", None)
+    ]
+
+
+def test_a_sets_own_splits_stay_even_if_one_is_called_all(tmp_path):
+    combine([make(tmp_path, "a", "file,split,k 1.jpg,train,a 2.jpg,all,b")], tmp_path / "new")
+    assert table_of(tmp_path / "new", "split") == [("all",), ("train",)]
+
+
 def test_corrections_may_add_a_label_and_move_a_face(pair, tmp_path):
     combine(pair[:1], tmp_path / "new", "--labels", written(tmp_path / "f.csv", "file,smiles,split 2.jpg,yes,test"))
     assert table_of(tmp_path / "new", "source", "smiles", "split") == [
@@ -119,6 +133,7 @@ def test_corrections_may_add_a_label_and_move_a_face(pair, tmp_path):
         ("file,hats 3.jpg,cap", "'hats'. Choose from: sex, hat, age"),
         ("file,sex 3.jpg,F 3.jpg,M", "line 3: an earlier row gives this face another sex"),
         ("file,label 3.jpg,F", "Call it by the label that it corrects"),
+        ("file,split 3.jpg,tset", "line 2: the split must be one of"),
         ("file 3.jpg", "corrects nothing"),
     ],
 )

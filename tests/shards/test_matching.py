@@ -74,6 +74,11 @@ def test_a_row_gets_its_own_file_or_none_however_its_path_is_written(tmp_path_fa
         ("a/1.jpg b/1.jpg", "file,path,k 1.jpg,a/1.jpg,a 1.jpg,b/1.jpg,b", {"a/1.jpg": "a", "b/1.jpg": "b"}),
         ("1.jpg m/1.png", "mask,image,k m/1.png,1.jpg,a", {"1.jpg": "a"}),
         ("photos/1.jpg", "file,k D:\\images\\1.jpg,a", {"photos/1.jpg": "a"}),
+        ("1.jpg 2.jpg 3.jpg", "image_id,file_name,k 1,2.jpg,a 2,3.jpg,b 3,4.jpg,b", {"2.jpg": "a", "3.jpg": "b"}),
+        ("ann/1.jpg cy/7.jpg", "file,k /x/ann/1.jpg,a /x/bob/7.jpg,b", {"ann/1.jpg": "a"}),
+        ("p/a.JPG q/a.jpg", "file,k p/a.jpg,a q/a.jpg,b", {"p/a.JPG": "a", "q/a.jpg": "b"}),
+        ("1.jpg", '"file";"k" "1";"1.jpg";"a"', {"1.jpg": "a"}),
+        ("1.jpg", ",0,1 0,1.jpg,a", {"1.jpg": "a"}),
         ("val/1.jpg", "file,k /x/train/1.jpg,a", {}),
         ("dog/1.jpg", "file,k cat/1.jpg,a", {}),
         ("1.jpg 1.txt 1.jpg.json 1.jpg:Zone.Identifier", "file,k 1,a", {"1.jpg": "a"}),
@@ -82,6 +87,25 @@ def test_a_row_gets_its_own_file_or_none_however_its_path_is_written(tmp_path_fa
 def test_which_file_a_row_means(tmp_path, images, table, expected):
     lay_out(tmp_path, images, {"labels.csv": table})
     assert {name: label for name, (_, label) in usable(listed("csv", tmp_path)).items()} == expected
+
+
+@pytest.mark.parametrize("name", ["{folder}/{number}.jpg", "{folder}-{number}"])
+def test_many_small_tables_match_as_one_would(tmp_path, name):
+    expected = {}
+    for folder in range(30):
+        rows = {f"{folder}/{name.format(folder=folder, number=number).rpartition('/')[2]}": number for number in (1, 2)}
+        expected |= {path.removesuffix(".jpg") + ".jpg": ("all", f"c{number}") for path, number in rows.items()}
+        lines = [f"{name.format(folder=folder, number=number)},c{number}" for number in (1, 2)]
+        (tmp_path / f"{folder}.csv").write_text("\n".join(["file,k", *lines]))
+    touch(tmp_path, *expected)
+    assert usable(listed("csv", tmp_path)) == expected
+
+
+def test_lists_of_different_labels_are_told_apart_by_their_names(tmp_path):
+    touch(tmp_path, "1.jpg")
+    (tmp_path / "age_labels.txt").write_text("1.jpg 30")
+    (tmp_path / "gender_labels.txt").write_text("1.jpg f")
+    assert [item.labels for item in listed("csv", tmp_path)] == [{"age": "30", "gender": "f"}]
 
 
 def test_a_row_that_fits_two_files_is_refused_beside_both(tmp_path):
@@ -111,6 +135,24 @@ FLAT = {"1.jpg": ("train", "a"), "2.jpg": ("test", "b")}
         ("1.jpg 2.jpg", {"a.csv": "file,k 1.jpg,a 2.jpg,b", "b.csv": "file,partition 1.jpg,0 2.jpg,2"}, FLAT),
         ("1.jpg 2.jpg", {"a.csv": "file,k 1.jpg,a 2.jpg,b", "train.txt": "1.jpg", "test.txt": "2.jpg"}, FLAT),
         ("1.jpg 2.jpg", {"a.csv": "file,k 1.jpg,a 2.jpg,b", "TestList.txt": "2.jpg"}, FLAT),
+        ("1.jpg 2.jpg", {"train.csv": "file,k,fold 1.jpg,a,0", "holdout.csv": "file,k,fold 2.jpg,b,"}, FLAT),
+        ("1.jpg 2.jpg", {"a.csv": "file,k,is_train,is_val,is_test 1.jpg,a,1,0,0 2.jpg,b,0,0,1"}, FLAT),
+        (
+            "1.jpg 2.jpg",
+            {"a.csv": "file,k,fold 1.jpg,a,0 2.jpg,b,1"},
+            {"1.jpg": ("fold0", "a"), "2.jpg": ("fold1", "b")},
+        ),
+        (
+            "1.jpg 2.jpg 3.jpg",
+            {"a.csv": "file,k,set 1.jpg,a,train 2.jpg,b,test 3.jpg,a,unused"},
+            FLAT | {"3.jpg": ("unused", "a")},
+        ),
+        (
+            "train_images/1.jpg test_images/1.jpg",
+            {"train.csv": "file,k 1.jpg,a", "test.csv": "file,k 1.jpg,b"},
+            {"train_images/1.jpg": ("train", "a"), "test_images/1.jpg": ("test", "b")},
+        ),
+        (f"{TWO} train/2.jpg", {"test_labels.csv": "file,k 1.jpg,b 2.jpg,b"}, {"test/1.jpg": ("test", "b")}),
         ("1.jpg 2.jpg", {"a.csv": "file,k,is_train 1.jpg,a,True 2.jpg,b,False"}, FLAT),
         ("1.jpg 2.jpg 3.jpg", {"a.csv": "file,k,split 1.jpg,a,train 2.jpg,b,test 3.jpg,a,"}, FLAT),
         (

@@ -38,6 +38,7 @@ def test_however_a_table_is_saved_its_rows_are_the_same(
     ("text", "says"),
     [
         ("file,age,Age\na,1,2", "more than one column is called 'age'"),
+        ('file,sex,age\na,m,1\nb,"f,40', "line 3: a quote opens"),
         ("file,age\na,1\nb,1,5", "line 3: 3 cells"),
         ('file,age\na,"1\nb,2\nc,3\n', "line 2: a quote opens"),
     ],
@@ -68,8 +69,10 @@ def test_dates_are_read_back_as_the_ranges_they_were(cells, meant):
         "file,group\n1.jpg,a\n2.jpg,男\n".encode("gbk"),
         "file,group\n1.jpg,a\n2.jpg,女性\n".encode("shift_jis"),
         "file,group\n1.jpg,a\n2.jpg,młody\n".encode("cp1250"),
+        "file,group\n1.jpg,a\n2.jpg,Kadın\n".encode("cp1254"),
+        "file,group\n1.jpg,a\n2.jpg,männlich\n".encode("mac_roman"),
     ],
-    ids=["mixed", "cp1251", "gbk", "shift_jis", "cp1250"],
+    ids=["mixed", "cp1251", "gbk", "shift_jis", "cp1250", "cp1254", "mac_roman"],
 )
 def test_text_that_would_be_garbled_is_refused_by_line(tmp_path, content):
     (tmp_path / "table.csv").write_bytes(content)

@@ -99,6 +99,19 @@ def test_a_prediction_that_fits_two_true_rows_or_none_is_refused(score, tmp_path
         score(FAIRFACE, label="gender")
 
 
+def test_a_file_of_another_folder_or_split_lends_no_truth(score, tmp_path, monkeypatch):
+    (tmp_path / "truth.csv").write_text("file,k\nann/1.jpg,a\nbob/3.jpg,a")
+    assert score("file,predicted\nann/1.jpg,a\ncy/3.jpg,a").n == 1
+    monkeypatch.chdir(tmp_path)
+    for split, name in {"train": "a", "test": "b"}.items():
+        (tmp_path / split).mkdir()
+        (tmp_path / split / "metadata.csv").write_text(f"file_name,k\n1.jpg,{name}")
+    text = "file,predicted\ntest/1.jpg,b"
+    assert score(text, labels=["train/metadata.csv", "test/metadata.csv"]).accuracy == 1
+    with pytest.raises(InputError, match="no prediction for"):
+        score(text, labels=["train/metadata.csv"])
+
+
 def test_our_own_predict_with_the_truth_in_a_table_or_a_shard_set(run, drawn, shard_set, tmp_path):
     boxes = ["--boxes", drawn / "labels.csv"]
     cli("predict", run, drawn, *boxes, "--out", tmp_path / "p.csv")
@@ -128,6 +141,10 @@ def test_faces_of_one_photo_are_paired_by_their_boxes(score, tmp_path):
         ("label,predicted\n25-32,34\n38-43,36\n25-32,37", {}, (3, 2 / 3)),  # Years between Adience's ranges.
         ("label,predicted\nM,Man\nF,Man\n-1,Man\nF,Woman", {}, (3, 2 / 3)),
         ("```\nlabel,predicted,p_a,p_b,p_value\na,a,0.9,0.1,0.04\nb,a,0.6,0.4,0.7\n```", {}, (2, 0.5)),
+        ("label,predicted\n1,1\n-1,0\n1,1\n-1,1\n-1,1", {}, (5, 0.6)),
+        ("label,predicted\n1,1\n0,-1\n0,1", {}, (3, 2 / 3)),
+        ("label,predicted\n30,31\n40,38\n20,20", {"label": "age"}, (3, 1 / 3)),
+        ("label,predicted\n30,30.2\n1,-0.4", {}, (2, 0.5)),
         ("said,is\na,a\nb,a", {"columns": ["truth=is", "predicted=said"]}, (2, 0.5)),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
