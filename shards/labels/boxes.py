@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shards.errors import InputError
 from shards.tables.column import Column
+from shards.tables.names import HIGHEST_CODE
 from shards.tables.table import Table
 from shards.tables.values import missing_cells
 
@@ -77,6 +78,8 @@ def box_columns(table: Table, free: Collection[str]) -> BoxColumns | None:
     for letters, name in column_of.items():
         if _WHOLE_BOX.fullmatch(letters) and table[name].matches(r"\d\D+\d+\D+\d+\D+\d").any():
             return _box_in_one_column(table, name)
+    if not table.has_header:
+        _refuse_unnamed_box(table, free)
     for x, y in (("x", "y"), ("xmin", "ymin"), ("left", "top")):
         if x in column_of and y in column_of and not np.isnan(table[column_of[x]].text_numbers).all():
             raise InputError(
@@ -84,6 +87,17 @@ def box_columns(table: Table, free: Collection[str]) -> BoxColumns | None:
                 f"Name its columns with --columns, or add --columns ignore={column_of[x]},{column_of[y]}."
             )
     return None
+
+
+def _refuse_unnamed_box(table: Table, free: Collection[str]) -> None:
+    """Four columns of large numbers are likelier a box than four labels."""
+    large = [name for name in free if (table[name].text_numbers > HIGHEST_CODE).any()]
+    if len(large) >= 4:
+        listed = ",".join(large[:4])
+        raise InputError(
+            f"{table.name} has no header, and its columns {listed} may be a box. Add a header, or say what they are "
+            f"with --columns box={listed} (x, y, width and height), corners=, label= or ignore=."
+        )
 
 
 def read_boxes(table: Table, columns: BoxColumns) -> Boxes:

@@ -150,7 +150,7 @@ class FileIndex:
             return everywhere
         if folder_split and usual_name(table_split or folder_split) == usual_name(folder_split):
             last = self._last_splits
-            is_below = [folder.path.startswith(f"{beside}/") for folder in self.folders]
+            is_below = np.array([folder.path.startswith(f"{beside}/") for folder in self.folders], bool)
             return last.spread([name == usual_name(folder_split) for name in last.names], True) | is_below
         has_repeated_names = len(self._in_spelling(pc.utf8_lower).column.texts) < len(self)
         if table_split and has_repeated_names and self._folders_of(table_split).any():

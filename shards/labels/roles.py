@@ -31,7 +31,7 @@ CELLS_LOOKED_AT = 50
 # The columns that are no labels unless the user says so, by the reason.
 _NOT_LABELS = {
     "bookkeeping": re.compile(
-        rf"{UNNAMED}.*|_.*|(row_?)?(id|uu?id|idx|index|no|nr)|level_0|key|.*(url|link|sha\d+|md5|hash|checksum)"
+        rf"{UNNAMED}.*|_.*|(row_?)?(id|uu?id|idx|index|no|nr)|level_0|\.\.\.\d+|key|.*(url|link|sha\d+|md5|hash|checksum)"
         r"|error(_message)?|exif|(original|orig|image|img)_?(width|height|size|shape)|file_?size|format|mime.*|channels"
         r"|licen[cs]e|caption|text|alt(_text)?|description|comments?|remarks?|notes?|similarity|punsafe|pwatermark"
         r"|(det(ection)?|(second_)?face)_?(score|conf(idence)?|id|index)|confidence|source_hash|copy_group"
@@ -161,6 +161,7 @@ def _why_no_label(name: str, column: Column, table: Table) -> str | None:
             return reason
     is_image_size = name in ("width", "height") and {"width", "height"} <= table.columns.keys()
     is_download_state = name == "status" and bool(np.all(column.matches(_DOWNLOAD_STATES) | ~column.known))
-    if is_image_size or is_download_state:
+    is_row_number = name == "x" and np.array_equal(column.numbers(), np.arange(1, len(column) + 1))  # As R calls it.
+    if is_image_size or is_download_state or is_row_number:
         return "bookkeeping"
     return "it names files" if names_images(column) else None

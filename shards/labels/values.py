@@ -13,6 +13,7 @@ from shards.labels import ages
 from shards.labels.choices import ColumnChoices
 from shards.tables import is_quantity, name_key
 from shards.tables.column import NONE, Column
+from shards.tables.names import is_age
 from shards.tables.values import classes_of, tidied, with_one_spelling, with_ranges_restored
 
 MAX_CLASSES_SHOWN = 8
@@ -56,9 +57,8 @@ def read_labels(
         elif name in class_lists:
             info = LabelInfo(classes=class_lists[name])
         else:
-            may_have_gaps = choices.role_of.get(name) != "signed" and (column.text_numbers == -1).any()
-            if may_have_gaps and is_minus_one_a_gap(name, column, has_signs=has_signs):
-                column, remark = column.where(column.numbers() != -1).compacted(), "; -1 is unknown"
+            if choices.role_of.get(name) != "signed":
+                column, remark = _without_negative_marks(name, column, has_signs=has_signs)
             if reason := _why_no_label(name, column, choices):
                 labels.descriptions[name] = f"not used: {reason}"
                 continue
@@ -92,6 +92,15 @@ def as_numbers(column: Column) -> Column:
     return column.renamed(pa.array(numbers, mask=np.isnan(numbers)).cast(pa.string()))
 
 
+def _without_negative_marks(name: str, column: Column, *, has_signs: bool) -> tuple[Column, str]:
+    """Return the column without the negative numbers that stand for unknown, and a remark on those."""
+    negatives = column.text_numbers[column.text_numbers < 0]
+    if not len(negatives) or not (is_age(name) or is_minus_one_a_gap(name, column, has_signs=has_signs)):
+        return column, ""
+    marks = " or ".join(f"{number:g}" for number in negatives[:MAX_CLASSES_SHOWN])
+    return column.where(~(column.numbers() < 0)).compacted(), f"; {marks} is unknown"
+
+
 def is_minus_one_a_gap(name: str, column: Column, *, has_signs: bool) -> bool:
     """Tell whether -1 means unknown. It is a value only beside 1 alone, or beside other negative numbers.
 
@@ -102,8 +111,7 @@ def is_minus_one_a_gap(name: str, column: Column, *, has_signs: bool) -> bool:
         return False
     if not len(others):
         return not has_signs
-    is_age = is_quantity(name, are_whole=True, largest=np.inf)
-    return is_age or others.tolist() != [1]
+    return is_quantity(name, are_whole=True, largest=np.inf) or others.tolist() != [1]
 
 
 def _why_no_label(name: str, column: Column, choices: ColumnChoices) -> str | None:

@@ -9,8 +9,9 @@ _IDENTITY_COLUMN = re.compile(
 )
 IMAGE_EXTENSION = r"\.(?:jpe?g|jfif|jpe|png|webp|bmp|tiff?|gif|p[pgbn]m|avif|hei[cf]|hif|jp2|jxl|mpo)"
 _IMAGE_NAME = re.compile(rf"{IMAGE_EXTENSION}(\?\S*)?$", re.IGNORECASE)
+_AGE = r"(real|true|apparent|estimated|predicted|mean|person|subject)?age(s|(in)?years)?"
 _QUANTITY = re.compile(
-    r"(^|[\W_])(ages?|years?|yrs|height|weight|bmi|score|rating|yaw|pitch|roll|angle|valence|arousal)([\W_]|$)"
+    rf"(^|[\W_])({_AGE}|years?|yrs|height|weight|bmi|score|rating|yaw|pitch|roll|angle|valence|arousal)([\W_]|$)"
 )
 _GROUPING = re.compile(r"group|class|bin|range|bucket|band|cat(egory)?$|code|(^|_)id$|index")
 HIGHEST_CODE = 9  # Whole numbers that go no higher are taken for the codes of classes, whatever their column's name.
@@ -34,6 +35,11 @@ def natural_key(name: str) -> list[tuple[int, str]]:
         significant = piece.lstrip("0")
         key.append((len(significant), significant) if piece.isdigit() else (_AFTER_ALL_NUMBERS, piece))
     return key
+
+
+def is_age(name: str) -> bool:
+    """Tell whether a column's name says that it holds ages."""
+    return bool(re.fullmatch(_AGE, re.sub(r"[\W_]", "", name)))
 
 
 def is_quantity(name: str, *, are_whole: bool, largest: float) -> bool:

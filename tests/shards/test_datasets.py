@@ -175,6 +175,7 @@ def test_a_table_as_people_type_it(tmp_path):
         ("file,kind,x,y,w,h\n1.jpg,a,0.1,0.2,0.5,0.5", "shares of the image"),
         ('file,kind,bbox\n1.jpg,a,"[1, 2, 9, 9]"', "--columns box=bbox or --columns corners=bbox"),
         ("file,age\n" + "1.jpg,30\n" * 30 + "1.jpg,3O", "line 32: age is '3O' among numbers"),
+        ("1.jpg,10,10,20,20,a", "columns 2,3,4,5 may be a box"),
         ("", "has no rows"),
         ("<!DOCTYPE html><html>", "a web page"),
     ],

@@ -83,6 +83,7 @@ def test_values_mean_the_same_in_every_format(tmp_path_factory, kind, rows):
         ("bald,young\n1,-1\n-1,-1", [{"bald": "1", "young": "-1"}, {"bald": "-1", "young": "-1"}]),
         ("sex,hat\n0,a\n1,a\n-1,a", [{"sex": "0", "hat": "a"}, {"sex": "1", "hat": "a"}, {"hat": "a"}]),
         ("yaw\n-1\n-30\n12", [{"yaw": "-1"}, {"yaw": "-30"}, {"yaw": "12"}]),
+        ("RealAge,X\n30,1\n-999,2\n41,3", [{"realage": "30"}, {}, {"realage": "41"}]),
         ("age,hat\n1,a\n-1,a", [{"age": "1", "hat": "a"}, {"hat": "a"}]),
         ("age,hat\n34,a\nNone,a\n?,a", [{"age": "34", "hat": "a"}, {"hat": "a"}, {"hat": "a"}]),
         ("yaw,sex\n−2.5,male\n１２,male.\n3,male", [{"yaw": yaw, "sex": "male"} for yaw in ("-2.5", "12", "3")]),

@@ -108,6 +108,11 @@ def test_lists_of_different_labels_are_told_apart_by_their_names(tmp_path):
     assert [item.labels for item in listed("csv", tmp_path)] == [{"age": "30", "gender": "f"}]
 
 
+def test_tables_with_no_images_beside_them_are_refused_as_such(tmp_path):
+    lay_out(tmp_path, "", {"train/metadata.csv": "file_name,k 1.jpg,a"})
+    assert "the sources hold no images" in build(tmp_path, tmp_path / "set", *CSV, status=2)
+
+
 def test_a_row_that_fits_two_files_is_refused_beside_both(tmp_path):
     lay_out(tmp_path, "a/1.jpg b/1.jpg b/10.jpg", {"labels.csv": "file,k 1.jpg,a"})
     with pytest.raises(InputError, match=r"line 2: 1\.jpg fits both a/1\.jpg and b/1\.jpg"):
