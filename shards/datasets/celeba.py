@@ -12,12 +12,14 @@ ATTRIBUTE = LabelInfo(classes=["no", "yes"])
 
 _ANSWERS = {"1": "yes", "-1": "no", "0": "no", "true": "yes", "false": "no", "yes": "yes", "no": "no"}
 _SPLITS = {"0": "train", "1": "val", "2": "test", "train": "train", "val": "val", "valid": "val", "test": "test"}
+_UNALIGNED = "img_celeba"  # The folder of the whole photos, which have the same names.
 _SUBFOLDERS = ("Anno", "Eval")  # Where the authors' download has the label files.
 
 
 class CelebAReader(DatasetReader):
     """Joins the attributes with the partition and the identities. The boxes are for other photos, and are not read."""
 
+    detector = "none"  # Its images are aligned already, and papers score every one.
     may_be_partial = True
     layout = "img_align_celeba/000001.jpg"
 
@@ -37,6 +39,8 @@ class CelebAReader(DatasetReader):
         self.labels = {name: ATTRIBUTE for table in attributes for name in table.labels}
         partitions = [self._read_partition(table) for table in self._tables("*partition*", "list_eval_partition.*")]
         people = [self._read_identities(table) for table in self._tables("*identit*", "identity_celeba.*")]
+        if any(_UNALIGNED in folder.path.split("/") for folder in self.catalog.folders):
+            self.detector = "yunet"
         if not partitions:
             self.account.notes.append("There is no list_eval_partition file, so CelebA's own splits are not known.")
         if not people:

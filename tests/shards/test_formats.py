@@ -47,7 +47,7 @@ def celeba(folder, copy):
 @pytest.mark.parametrize("copy", CELEBA)
 def test_celeba_with_only_some_of_its_images(tmp_path, copy, gives_images_alone):
     images = celeba(tmp_path / "in", copy)
-    build(images if gives_images_alone else tmp_path / "in", tmp_path / "set", "--format", "celeba", *NONE)
+    build(images if gives_images_alone else tmp_path / "in", tmp_path / "set", "--format", "celeba")
     columns = ["split", "identity", "5_o_clock_shadow", "bald", "male"]
     people = ["71", "72"] if copy == "official" else [None, None]
     assert [[row[name] for name in columns] for row in index_of(tmp_path / "set")] == [
