@@ -22,11 +22,11 @@ from shards.errors import unknown_name
 from shards.groups import Ints
 from shards.labels import ages
 from shards.labels.choices import ColumnChoices
-from shards.labels.joining import numbered
 from shards.labels.synonyms import are_answers
 from shards.labels.values import is_minus_one_a_gap
 from shards.tables import cell_value, identity_columns, is_quantity, name_key
 from shards.tables.column import NONE, Column
+from shards.tables.grouping import numbered
 from shards.tables.reading import read_table
 from shards.tables.table import Table
 from shards.tables.values import with_ranges_restored

@@ -16,9 +16,10 @@ from shards.groups import Ints, repeated
 from shards.labels.annotations import Annotations, name_splits
 from shards.labels.boxes import NO_BOX, Boxes, box_columns, read_boxes
 from shards.labels.choices import ColumnChoices
-from shards.labels.joining import Faces, Rows, join
+from shards.labels.joining import Faces, join
 from shards.labels.matching import FileIndex
 from shards.labels.roles import HEADER_KEYS, file_columns
+from shards.labels.rows import Rows
 from shards.labels.stored import annotations_of
 from shards.tables.column import NONE, Column
 from shards.tables.names import IMAGE_EXTENSION

@@ -113,7 +113,7 @@ def _new_rows(sets: Sequence[ShardSet], changes: Changes) -> tuple[SetRows, dict
     merge_repeats(rows)
 
     has_label = np.any([column.known for name, column in rows.labels.items() if name != ORIGIN], axis=0)
-    rows.reasons = rows.reasons.or_else(Column.filled(reasons.ROW_WITHOUT_LABEL, len(rows)).where(~has_label))
+    rows.reasons = rows.reasons.or_else(Column.wherever(~has_label, reasons.ROW_WITHOUT_LABEL))
     if rows.reasons.known.all():
         raise InputError("No face would be left in the new set.")
     unite_splits(rows, sets)

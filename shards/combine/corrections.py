@@ -17,13 +17,13 @@ from shards.errors import InputError, unknown_name
 from shards.format import LabelInfo
 from shards.groups import Ints
 from shards.labels.choices import ColumnChoices
-from shards.labels.joining import merged
 from shards.labels.roles import HEADER_KEYS, assign_roles
 from shards.labels.splits import read_splits
 from shards.labels.values import WrongCell, as_numbers, read_labels
 from shards.sources import SPLIT
 from shards.tables import cell_value, name_key
 from shards.tables.column import Column
+from shards.tables.grouping import merged
 from shards.tables.reading import read_tables
 from shards.tables.table import Table
 from shards.tables.values import with_ranges_restored
@@ -49,8 +49,7 @@ class Corrector:
             listed, face_of_row = self._finder.find(table, one_face=False)
             is_listed = np.isin(face_of_row, listed)
             count = int((is_listed & ~self._rows.reasons.known).sum())
-            dropped = Column.filled(reasons.DROPPED, len(self._rows)).where(is_listed)
-            self._rows.reasons = self._rows.reasons.or_else(dropped)
+            self._rows.reasons = self._rows.reasons.or_else(Column.wherever(is_listed, reasons.DROPPED))
             log.info(f"{table.name}: {count:,} faces are dropped.")
 
     def correct(self, paths: Sequence[Path]) -> None:

@@ -12,11 +12,11 @@ from shards.combine.uniting import ORIGIN
 from shards.groups import Ints, repeated
 from shards.labels.annotations import refuse_ambiguous
 from shards.labels.choices import ColumnChoices
-from shards.labels.joining import numbered
 from shards.labels.matching import MISSING, FileIndex, folders_and_names
 from shards.labels.roles import FILE_COLUMNS, file_columns
 from shards.sources.catalog import Folder
 from shards.tables.column import Column
+from shards.tables.grouping import numbered
 from shards.tables.table import Table
 
 _KEY = r"^f[0-9a-f]{16}$"
@@ -37,22 +37,29 @@ class FaceFinder:
         return [*own, *others] if own else file_columns(table, ColumnChoices())
 
     def find(self, table: Table, *, one_face: bool) -> tuple[Ints, Ints]:
-        """Return a number for what each line of the table names, and the same number for each of the sets' rows."""
-        rows = self._rows
-        name = self.naming_columns(table)[0]
-        table.refuse_any(~table[name].known, name, "must name a face")
-        if name == "key" and table[name].matches(_KEY).all():
-            face_of_row, first_rows = numbered(rows.keys)
-            keys = table[name].spread(np.array([int(key[1:], 16) for key in table[name].names], np.uint64), 0)
-            faces = pc.index_in(keys, pa.array(rows.keys[first_rows])).fill_null(MISSING).to_numpy()
-            table.refuse_any(faces == MISSING, name, "no set has that key")
-            is_shared = np.bincount(face_of_row[numbered(rows.keys ^ rows.content_hashes)[1]]) > 1
-            if not is_shared[faces].any():
-                return faces, face_of_row
-            if len(self.naming_columns(table)) == 1:
-                table.refuse_any(is_shared[faces], name, "two sets have that key; give `source` and `origin` too")
-            name = self.naming_columns(table)[1]
+        """Return a number for what each line of the table names, and the same number for each of the sets' rows.
 
+        With `one_face`, a line may not name a photo that has several.
+        """
+        name, *others = self.naming_columns(table)
+        table.refuse_any(~table[name].known, name, "must name a face")
+        if name != "key" or not table[name].matches(_KEY).all():
+            return self._find_files(table, name, one_face=one_face)
+
+        rows = self._rows
+        face_of_row, first_rows = numbered(rows.keys)
+        keys = table[name].spread(np.array([int(key[1:], 16) for key in table[name].names], np.uint64), 0)
+        faces = pc.index_in(keys, pa.array(rows.keys[first_rows])).fill_null(MISSING).to_numpy()
+        table.refuse_any(faces == MISSING, name, "no set has that key")
+        _, rows_of_distinct_faces = numbered(rows.keys ^ rows.content_hashes)
+        is_shared = (np.bincount(face_of_row[rows_of_distinct_faces]) > 1)[faces]
+        if is_shared.any() and others:
+            return self._find_files(table, others[0], one_face=one_face)
+        table.refuse_any(is_shared, name, "two sets have that key; give `source` and `origin` too")
+        return faces, face_of_row
+
+    def _find_files(self, table: Table, name: str, *, one_face: bool) -> tuple[Ints, Ints]:
+        rows = self._rows
         photo_of_row, index = self._photos
         paths = table[name]
         if ORIGIN in table.columns:
@@ -62,13 +69,13 @@ class FaceFinder:
         refuse_ambiguous(table, paths, photos, index, "Write the set's name before it, or in a column `origin`")
         if (photos == MISSING).any():
             line = (photos == MISSING).argmax()
-            raise table.error(
-                line, f"no set has {paths[line]}; the nearest file is {index.nearest(paths[line] or '')[0]}"
-            )
+            (nearest,) = index.nearest(paths[line] or "")
+            raise table.error(line, f"no set has {paths[line]}; the nearest file is {nearest}")
         if one_face:
             kept = np.flatnonzero(~rows.reasons.known)
-            faces = kept[numbered(rows.keys[kept] ^ rows.content_hashes[kept])[1]]
-            has_several = np.isin(photos, photo_of_row[faces][repeated(photo_of_row[faces])])
+            _, firsts = numbered(rows.keys[kept] ^ rows.content_hashes[kept])
+            photo_of_face = photo_of_row[kept[firsts]]
+            has_several = np.isin(photos, photo_of_face[repeated(photo_of_face)])
             table.refuse_any(has_several, name, "has several faces; name one by its `key`")
         return photos, photo_of_row
 

@@ -13,13 +13,14 @@ from shards.errors import InputError, unknown_name
 from shards.format import MAX_CLASSES, LabelInfo, ShardSet
 from shards.groups import Ints
 from shards.labels import ages
-from shards.labels.joining import merged, numbered
 from shards.labels.splits import NO_SPLIT, usual_name, with_one_name_each
 from shards.labels.synonyms import counterpart
 from shards.labels.values import as_numbers, too_many_classes
 from shards.sources.names import distinct_titles
 from shards.tables import name_key
-from shards.tables.column import Column
+from shards.tables.column import Column, first_known
+from shards.tables.grouping import merged, numbered
+from shards.tables.names import HIGHEST_CODE
 
 ORIGIN = "origin"
 MAX_EXAMPLES = 8
@@ -36,8 +37,8 @@ def unite_labels(
             raise unknown_name("label", name, rows.labels)
     infos_of_sets = [data.manifest.labels for data in sets]
     all_classes = {name_key(name): name for infos in infos_of_sets for info in infos.values() for name in info.classes}
-    for name in class_map.keys() - all_classes.keys():
-        raise unknown_name("class, as --class-map has it, called", name, list(all_classes.values())[:50])
+    if unknown := class_map.keys() - all_classes.keys():
+        raise unknown_name("class, as --class-map has it, called", min(unknown), list(all_classes.values())[:50])
 
     labels = {}
     for name in rows.labels:
@@ -53,11 +54,13 @@ def unite_labels(
 
 
 def _united_numbers(label: str, infos: Mapping[str, LabelInfo], column: Column) -> tuple[LabelInfo, Column]:
+    """Small whole numbers may be the codes of classes, and would then be misread as amounts."""
     for set_name, info in infos.items():
-        if not info.numeric and np.isnan(Column.of(info.classes).text_numbers).any():
+        numbers = Column.of(info.classes).text_numbers
+        if not info.numeric and (np.isnan(numbers).any() or (numbers <= HIGHEST_CODE).all()):
             raise InputError(
                 f"{label} is a number in one set, but has the classes {_listed(info.classes)} in {set_name}. "
-                "Leave it out with --keep-labels."
+                f"Leave it out with --keep-labels or, if those are amounts, build with --columns number={label}."
             )
     return LabelInfo(numeric=True, ordinal=True), as_numbers(column)
 
@@ -154,9 +157,11 @@ def _merge_faces(rows: SetRows, face_of_row: Ints, face_count: int, is_first: np
     rows.identities = filled(rows.identities)
     own_splits = rows.splits.mapped(lambda split: None if split == NO_SPLIT else split)
     rows.splits = filled(with_one_name_each(own_splits)).or_else(rows.splits)
-    rows.reasons = rows.reasons.or_else(
-        Column.filled(reasons.CONFLICTING_ROWS, len(rows)).where(conflicts[face_of_row])
-    ).or_else(Column.filled(reasons.REPEATED_NAME, len(rows)).where(~is_first))
+    rows.reasons = first_known(
+        rows.reasons,
+        Column.wherever(conflicts[face_of_row], reasons.CONFLICTING_ROWS),
+        Column.wherever(~is_first, reasons.REPEATED_NAME),
+    )
     if conflicts.any():
         log.warning(f"The sets disagree about {conflicts.sum():,} faces, which are left out. --labels can settle that.")
 

@@ -17,8 +17,9 @@ from shards.format import LabelInfo
 from shards.labels.annotations import Annotations, name_splits
 from shards.labels.boxes import NO_BOX
 from shards.labels.choices import ColumnChoices
-from shards.labels.joining import Faces, Rows, join
+from shards.labels.joining import Faces, join
 from shards.labels.matching import FileIndex
+from shards.labels.rows import Rows
 from shards.labels.splits import split_of_file
 from shards.labels.values import describe_label
 from shards.settings import BuildSettings
@@ -92,9 +93,8 @@ class DatasetReader:
         paths = self.files.take_rest()
         if not self.has_label_files:
             found = [path for folder in self.files.given_folders for path in files_like("*", folder)]
-            paths += one_format_each(
-                [path for path in found if re.search("split|partition", path.name) or split_of_file(path.name)]
-            )
+            lists = [path for path in found if re.search("split|partition", path.name) or split_of_file(path.name)]
+            paths += one_format_each(lists)
         tables = [table for path in paths for table in self.files.read(path)]
         return [replace(Annotations.of_files(table, self.choices), is_split_list=True) for table in tables]
 
@@ -112,10 +112,8 @@ class DatasetReader:
         columns = self._read_labels(rows)
         faces = join(rows, columns, self.index)
         if self.may_be_partial:
-            is_absent = faces.files >= len(self.index)
-            absent = Column.filled(reasons.NOT_IN_THIS_COPY, len(is_absent)).where(
-                is_absent & ~faces.faults.matches(f"^{reasons.EXCLUDED}")
-            )
+            is_excluded = faces.faults.matches(f"^{reasons.EXCLUDED}")
+            absent = Column.wherever((faces.files >= len(self.index)) & ~is_excluded, reasons.NOT_IN_THIS_COPY)
             faces = replace(faces, faults=absent.or_else(faces.faults))
         if faces.boxes is not None:
             boxed_files = faces.files[(faces.boxes[:, 0] != NO_BOX) & ~faces.faults.known]

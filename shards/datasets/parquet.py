@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ _USUAL_IMAGE_COLUMNS = ("image", "img", "jpg", "photo", "face")
 
 
 class ParquetReader(DatasetReader):
-    """Each row is a face. It is called by its file, its number, and its own `path` if it has one."""
+    """Each row is a face, and each Parquet file is like an archive of their images."""
 
     containers = r"\.(parquet|pq)$"
     has_label_files = False
@@ -47,9 +47,7 @@ class ParquetReader(DatasetReader):
         name = os.path.relpath(root.path)
         table = read_parquet(root.path, name)
         first_file = len(self.catalog)
-        for row, path in enumerate(self._own_paths(root.path)):
-            own_name = posixpath.basename(clean_name(path or ""))
-            inner = f"{row}/{own_name}" if own_name else str(row)
+        for inner in _names_of_rows(self._own_paths(root.path)):
             self.catalog.add(Member(inner, root.path, 0, b"", 0, inner=inner))
         annotations = Annotations.read(table, self.choices, names_files=False)
         annotations.paths = {"": Column.filled(None, len(table))}
@@ -68,11 +66,10 @@ class ParquetReader(DatasetReader):
             batches = file.iter_batches(IMAGES_AT_ONCE, columns=[self._image_column(path)], use_threads=False)
             images = (image for batch in batches for image in batch.column(0).to_pylist())
             for row, image in enumerate(images):
-                content = image["bytes"] if isinstance(image, dict) else image
+                content = (image["bytes"] if isinstance(image, dict) else image) or b""
                 fault = None if content else "missing file: its row holds no image"
-                yield Member(
-                    next(names), path, len(content or b""), content or b"", row / file.metadata.num_rows, fault, stamp
-                )
+                position = row / file.metadata.num_rows
+                yield Member(next(names), path, len(content), content, position, fault, stamp)
 
     def _own_paths(self, path: str) -> list[str | None]:
         column = self._image_column(path)
@@ -96,6 +93,14 @@ class ParquetReader(DatasetReader):
         if chosen not in candidates:
             raise unknown_name(f"column of images in {path} called", chosen, candidates)
         return str(candidates[chosen])
+
+
+def _names_of_rows(paths: Sequence[str | None]) -> list[str]:
+    """Return the images' own paths if they tell the rows apart. Otherwise each name begins with its row's number."""
+    names = [clean_name(path or "") for path in paths]
+    if all(names) and len(set(names)) == len(names):
+        return names
+    return [f"{row}-{posixpath.basename(name)}".rstrip("-") for row, name in enumerate(names)]
 
 
 READER = ParquetReader

@@ -38,10 +38,19 @@ class FolderTree:
         self.folders = folders
         self.folder_of_file = folder_of_file
         self.files = Members(folder_of_file, len(folders))
-        self.by_path = _grouped(folder.path for folder in folders)
-        self.by_name = _grouped(folder.name for folder in folders)
-        self.by_inner = _grouped(folder.inner for folder in folders)
         self._by_ending: dict[int, FoldersAt] = {}
+
+    @cached_property
+    def by_path(self) -> FoldersAt:
+        return _grouped(folder.path for folder in self.folders)
+
+    @cached_property
+    def by_name(self) -> FoldersAt:
+        return _grouped(folder.name for folder in self.folders)
+
+    @cached_property
+    def by_inner(self) -> FoldersAt:
+        return _grouped(folder.inner for folder in self.folders)
 
     @cached_property
     def parts(self) -> list[Parts]:

@@ -164,4 +164,4 @@ def _why_no_label(name: str, column: Column, table: Table) -> str | None:
     is_row_number = name == "x" and np.array_equal(column.numbers(), np.arange(1, len(column) + 1))  # As R calls it.
     if is_image_size or is_download_state or is_row_number:
         return "bookkeeping"
-    return "it names files" if names_images(column) else None
+    return "it names files" if name in FILE_COLUMNS or names_images(column) else None

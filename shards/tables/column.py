@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,11 @@ class Column:
     def filled(cls, text: str | None, length: int) -> "Column":
         """Make a column that has `text` in every row."""
         return cls.of([text]).take(np.zeros(length, np.int8))
+
+    @classmethod
+    def wherever(cls, applies: NDArray[np.bool_], text: str) -> "Column":
+        """Make a column that has `text` in the rows where it `applies`."""
+        return cls.filled(text, len(applies)).where(applies)
 
     @classmethod
     def concatenated(cls, columns: Sequence["Column"]) -> "Column":
@@ -133,6 +138,11 @@ class Column:
     def numbers(self) -> NDArray[np.float64]:
         """Return each row's number, or NaN."""
         return self.spread(self.text_numbers, np.nan)
+
+
+def first_known(*columns: Column) -> Column:
+    """Return, for each row, the first value that any of the columns has."""
+    return reduce(Column.or_else, columns)
 
 
 def _narrow(codes: Ints, count: int) -> Ints:

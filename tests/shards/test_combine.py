@@ -149,6 +149,8 @@ def test_classes_that_cannot_be_joined_by_name_need_a_class_map(tmp_path):
     (tmp_path / "map.yaml").write_text("0: male\n1: female\n")
     combine([first, coded], tmp_path / "new", "--class-map", tmp_path / "map.yaml")
     assert [sex for _, sex in table_of(tmp_path / "new", "source", "sex")] == ["female", "male", "male", "female"]
+    years, codes = make(tmp_path, "y", "file,age 7.jpg,33"), make(tmp_path, "z", "file,age 8.jpg,2")
+    assert "--columns number=age" in combine([years, codes], tmp_path / "other", status=2)
     for name, table in {"c": "file,age 5.jpg,3-9 6.jpg,8-12", "d": "file,age 5.jpg,33"}.items():
         assert "--keep-labels" in combine([first, make(tmp_path, name, table)], tmp_path / "other", status=2)
 
