@@ -49,16 +49,15 @@ def _with_years_like_the_truth(table: PredictionTable, classes: Sequence[str]) -
     """Put predicted years into the truth's ranges, or round them if the truth is in whole years."""
     predicted = ["0" if name.startswith("-") else name for name in table.predicted.names]  # No age is below 0.
     ranges = list(classes) or ages.completed(table.truth.names, predicted)
-    if ranges and ages.spans(ranges):
+    has_fractions = any("." in years for years in predicted)
+    may_be_codes = not has_fractions and max(map(int, predicted)) <= HIGHEST_CODE  # Such as the ranges' numbers.
+    if ranges and ages.spans(ranges) and not may_be_codes:
         names = [ranges[ages.nearest_range(years, ranges)] for years in predicted]
         note = "The predicted years were put into the truth's ranges, and one between two ranges into the nearer."
         return replace(table, predicted=_renamed(table.predicted, names), notes=[*table.notes, note])
-    are_whole_years = all(map(str.isdecimal, table.truth.names)) and any(
-        int(name) > HIGHEST_CODE for name in table.truth.names
-    )
-    if are_whole_years and not classes:
+    are_whole = all(map(str.isdecimal, table.truth.names))
+    if are_whole and not classes and any(int(name) > HIGHEST_CODE for name in table.truth.names):
         names = [str(int(float(years) + 0.5)) for years in predicted]
-        has_fractions = any("." in years for years in predicted)
         return replace(table, predicted=_renamed(table.predicted, names), is_amount=table.is_amount or has_fractions)
     return table
 

@@ -67,7 +67,8 @@ def parse_table(
     choices = ColumnChoices(column_roles, filter(None, [label, *group_names]), ROLES)
     choices.wanted_labels.update(choices.columns("truth", choices.role_of))
     table = read_table(path, {*HEADER_KEYS, *choices.role_of, *choices.wanted_labels})
-    people = [*choices.columns("identity", table.columns), *identity_columns(set(table.columns) - {label})]
+    people = choices.columns("identity", table.columns)
+    people += identity_columns(name for name in table.columns if name != label)
     identities = table[people[0]] if people else Column.filled(None, len(table))
     if truth_paths:
         _refuse_repeats(table, group_names, people[:1])
@@ -75,6 +76,11 @@ def parse_table(
         names = columns_in_two_tables(table, paired.labels, label, choices)
         rows, notes = paired.prediction_rows, paired.notes
         of_truth = {"split": paired.splits, **paired.labels}
+        notes += [
+            f"The groups of {name} are from {path.name}, and so may be predicted ones. The truth has no {name}."
+            for name in group_names
+            if name in table.columns and name not in of_truth
+        ]
         identities = paired.identities if paired.identities.known.any() else identities.take(rows)
     else:
         choices.require_among(table.columns)
@@ -183,9 +189,8 @@ def _refuse_repeats(table: Table, group_names: Collection[str], telling_columns:
     for name in KEYS:
         if name in table.columns and name not in group_names:
             # A `source` with no dot or slash in it says where an image came from, not which it is.
-            images = images.or_else(
-                table[name].where(table[name].matches(r"[./\\]")) if name == "source" else table[name]
-            )
+            names_image = table[name].matches(r"[./\\]") if name == "source" else table[name].known
+            images = images.or_else(table[name].where(names_image))
 
     telling = [name for name in table.columns if name in KEYS or _FACE_COLUMN.fullmatch(name)]
     faces = np.zeros(len(table), np.int64)

@@ -161,6 +161,16 @@ def test_a_class_that_was_never_predicted_scores_nothing(score, tmp_path):
     assert {name: part.accuracy for name, part in scores.per_class.items()} == {"Dame": 0, "Herr": 1}
 
 
+def test_the_numbers_of_ranges_are_not_taken_for_years(score):
+    with pytest.raises(InputError, match="never predicted"):
+        score("label,predicted\n3-9,1\n20-29,3", labels=[])
+
+
+def test_groups_that_only_the_predictions_have_are_pointed_out(score):
+    scores = score(FAIRFACE, label="gender", by=["race4"])
+    assert any("may be predicted ones" in note for note in scores.notes)
+
+
 def test_years_against_years_give_their_mean_error(score):
     scores = score("age,predicted_age\n20,22.6\n41,40", labels=[])
     assert any("mean absolute error is 2.00" in note for note in scores.notes)
