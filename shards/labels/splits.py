@@ -46,7 +46,8 @@ def split_in(name: str) -> str | None:
 def splits_of_folders(folders: Sequence[str]) -> list[str | None]:
     """Return the split that each folder's path names, in the part by which it differs from the others.
 
-    Names such as `train_images` count only if no folder is plainly a split, and they tell two splits apart.
+    Names such as `train_images` count only if no folder is plainly a split, most folders have such a name, and they
+    tell two splits apart. A person may be called Val.
     """
     depth = len(shared_start(folders))
     paths = [folder.split("/")[depth:] for folder in folders]
@@ -55,7 +56,8 @@ def splits_of_folders(folders: Sequence[str]) -> list[str | None]:
         return splits
     split_of_name = {name: split_of_file(name) for name in {name for path in paths for name in path}}
     mentioned = [next(filter(None, map(split_of_name.get, path)), None) for path in paths]
-    return mentioned if len({usual_name(split) for split in mentioned if split}) > 1 else splits
+    kinds = Counter(usual_name(split) for split in mentioned if split)
+    return mentioned if len(kinds) > 1 and 2 * kinds.total() > len(paths) else splits
 
 
 def split_above(folders: Sequence[str]) -> str | None:

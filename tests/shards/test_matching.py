@@ -183,6 +183,12 @@ def test_the_users_splits_survive(tmp_path, images, tables, expected):
     assert usable(listed("csv", tmp_path / "training/faces")) == expected
 
 
+def test_a_few_folders_that_only_sound_like_splits_are_none(tmp_path):
+    images = [f"{name}/1.jpg" for name in ("Val_A", "B_Train", "C", "D", "E")]
+    lay_out(tmp_path, " ".join(images), {"labels.csv": " ".join(["file,k", *(f"{image},a" for image in images)])})
+    assert {item.split for item in listed("csv", tmp_path)} == {"all"}
+
+
 def test_the_name_of_the_source_has_the_least_say(tmp_path):
     lay_out(tmp_path / "training", TWO, {"labels.csv": "file,k train/1.jpg,a test/1.jpg,b"})
     assert sorted(usable(listed("csv", tmp_path / "training")).values()) == sorted(BY_FOLDER.values())
