@@ -142,6 +142,11 @@ class Manifest(BaseModel):
     files: dict[str, str]  # name, sha256
     shards: list[Shard]  # In the order of the index's rows.
 
+    @property
+    def is_unmeasured(self) -> bool:
+        """Whether no detector framed the crops, and none has looked at them since."""
+        return self.framing.shows_faces is None and self.settings.get("detector") in ("none", "boxes")
+
     def write(self, folder: Path) -> None:
         """Write the manifest atomically, which marks the set in `folder` as finished."""
         files.write_sealed(folder / MANIFEST, self.model_dump(), folder / WORK)

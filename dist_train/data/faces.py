@@ -51,7 +51,7 @@ class FaceSet:
     def framing(self) -> Framing:
         """As the set records it. Crops that no detector has looked at, as in sets of format 1, are measured now."""
         framing = self.manifest.framing
-        if framing.shows_faces is not None or self.manifest.settings.get("detector") not in ("none", "boxes"):
+        if not self.manifest.is_unmeasured:
             return framing
         from shards.faces.framing import (  # It brings ONNX Runtime, which a loader can do without.
             measured,

@@ -5,8 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from shards import reasons
 from shards.build.merge import finish, remove_work_folder
 from shards.build.records import DoneRecord, ListingMark, StartRecord
@@ -23,7 +21,7 @@ from shards.common.workers import ordered_map, process_pool
 from shards.errors import InputError, unknown_name
 from shards.format import MANIFEST, WORK, LabelInfo, ShardSet
 from shards.tables import name_key
-from shards.tables.column import Column
+from shards.tables.column import Column, any_known
 
 
 @dataclass(frozen=True)
@@ -112,7 +110,7 @@ def _new_rows(sets: Sequence[ShardSet], changes: Changes) -> tuple[SetRows, dict
     corrector.drop(changes.drops)
     merge_repeats(rows)
 
-    has_label = np.any([column.known for name, column in rows.labels.items() if name != ORIGIN], axis=0)
+    has_label = any_known((column for name, column in rows.labels.items() if name != ORIGIN), len(rows))
     rows.reasons = rows.reasons.or_else(Column.wherever(~has_label, reasons.ROW_WITHOUT_LABEL))
     if rows.reasons.known.all():
         raise InputError("No face would be left in the new set.")

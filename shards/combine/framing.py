@@ -69,7 +69,7 @@ def plan_framing(sets: Sequence[ShardSet]) -> FramingPlan:
 def _framing_of(data: ShardSet) -> Framing:
     """A set that no detector framed, and that was not measured when it was built, is measured now."""
     framing = data.manifest.framing
-    if framing.shows_faces is not None or data.manifest.settings["detector"] not in ("none", "boxes"):
+    if not data.manifest.is_unmeasured:
         return framing
     places = data.index(["shard", "offset", "size"])
     sample = places.take(sample_positions(len(places))).to_pylist()

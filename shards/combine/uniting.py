@@ -9,6 +9,7 @@ import numpy as np
 from shards import reasons
 from shards.combine.rows import SetRows
 from shards.common.progress import log
+from shards.common.text import first_few
 from shards.errors import InputError, unknown_name
 from shards.format import MAX_CLASSES, LabelInfo, ShardSet
 from shards.groups import Ints
@@ -117,7 +118,7 @@ def _check_likeness(label: str, classes_of_set: Mapping[str, list[str]], *, is_m
 
 
 def _listed(classes: Sequence[str]) -> str:
-    return ", ".join(classes[:MAX_EXAMPLES]) + (", ..." if len(classes) > MAX_EXAMPLES else "")
+    return first_few(classes, MAX_EXAMPLES)
 
 
 def titles_of(sets: Sequence[ShardSet]) -> list[str]:

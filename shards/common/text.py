@@ -14,5 +14,10 @@ def format_table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join(lines)
 
 
+def first_few(names: Sequence[str], limit: int) -> str:
+    """List at most `limit` names, with dots if there are more."""
+    return ", ".join(names[:limit]) + (", ..." if len(names) > limit else "")
+
+
 def _format_cell(cell: object) -> str:
     return f"{cell:,}" if isinstance(cell, int) else str(cell)

@@ -9,13 +9,14 @@ from shards.datasets._labels import GENDER, GENDER_OF_CELL, choice
 from shards.datasets._reader import DatasetReader
 from shards.errors import InputError
 from shards.format import LabelInfo
+from shards.labels.ages import ADIENCE_RANGES
 from shards.labels.annotations import Annotations
 from shards.labels.matching import FileIndex
 from shards.tables.column import Column
 from shards.tables.table import Table
 from shards.tables.values import tidied
 
-AGES = ["0-2", "4-6", "8-12", "15-20", "25-32", "38-43", "48-53", "60-100"]
+AGES = ADIENCE_RANGES
 
 _COLUMNS = {
     "user_id": "the identity, and the file's folder",

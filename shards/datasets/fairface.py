@@ -3,6 +3,7 @@
 from shards.datasets._labels import ETHNICITY, GENDER, GENDER_OF_CELL, choice
 from shards.datasets._reader import DatasetReader
 from shards.format import LabelInfo
+from shards.labels.ages import FAIRFACE_RANGES
 from shards.labels.annotations import Annotations
 from shards.tables import name_key, undate
 from shards.tables.table import Table
@@ -16,7 +17,7 @@ ETHNICITY_OF_RACE = {
     "Latino_Hispanic": "Caucasian Latin",
     "Indian": "Asian Indian",
 }
-AGES = ["0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70"]
+AGES = [*FAIRFACE_RANGES[:-1], "more than 70"]  # Its label files write out what its script calls `70+`.
 
 _AGES_LIKE_DATES = AGES[:3]  # A spreadsheet may have turned these into dates.
 _AGE_OF_CELL = {name_key(age): age for age in AGES} | {"70+": AGES[-1]}

@@ -12,7 +12,7 @@ from shards.labels.boxes import NO_BOX, Boxes
 from shards.labels.face_splits import FaceSplits
 from shards.labels.matching import FileIndex
 from shards.labels.rows import Rows
-from shards.tables.column import NONE, Column, first_known
+from shards.tables.column import NONE, Column, any_known, first_known
 from shards.tables.grouping import merged, numbered
 
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
@@ -56,7 +56,7 @@ def join(rows: Rows, labels: Mapping[str, Column], index: FileIndex) -> Faces:
         Column.wherever(files >= len(index), reasons.MISSING_FILE),
         Column.wherever(conflicts, reasons.CONFLICTING_ROWS),
         face_splits.faults,
-        Column.wherever(~_has_any(face_labels, face_count), reasons.ROW_WITHOUT_LABEL),
+        Column.wherever(~any_known(face_labels.values(), face_count), reasons.ROW_WITHOUT_LABEL),
     )
 
     # A split list's row is a face of its own only if no other table knows its file.
@@ -85,13 +85,6 @@ def join(rows: Rows, labels: Mapping[str, Column], index: FileIndex) -> Faces:
         ),
         split_origins=face_splits.origins,
     )
-
-
-def _has_any(columns: Mapping[str, Column], length: int) -> NDArray[np.bool_]:
-    has_value = np.zeros(length, bool)
-    for column in columns.values():
-        has_value |= column.known
-    return has_value
 
 
 def _boxes_of_rows(rows: Rows) -> Boxes | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from shards.common.text import first_few
 from shards.errors import InputError
 from shards.format import INDEX_COLUMNS, MAX_CLASSES, LabelInfo
 from shards.labels import ages
@@ -80,7 +81,7 @@ def describe_label(column: Column, info: LabelInfo) -> str:
         return f"a number, from {numbers.min():g} to {numbers.max():g}" if len(numbers) else "a number"
     if not info.classes:
         return "a label with the classes that turn up"
-    shown = ", ".join(info.classes[:MAX_CLASSES_SHOWN]) + (", ..." if len(info.classes) > MAX_CLASSES_SHOWN else "")
+    shown = first_few(info.classes, MAX_CLASSES_SHOWN)
     are_many_numbers = len(column.texts) > MANY_NUMBERED_CLASSES and not np.isnan(column.text_numbers).any()
     hint = " (if these are amounts, add --columns number=COLUMN)" if are_many_numbers else ""
     return f"a label with {len(info.classes):,} class{'es' * (len(info.classes) != 1)}: {shown}{hint}"

@@ -1,6 +1,6 @@
 """A column of text, held as its distinct texts and a small number for each row."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -138,6 +138,14 @@ class Column:
     def numbers(self) -> NDArray[np.float64]:
         """Return each row's number, or NaN."""
         return self.spread(self.text_numbers, np.nan)
+
+
+def any_known(columns: Iterable[Column], length: int) -> NDArray[np.bool_]:
+    """Tell, for each of `length` rows, whether any of the columns has a value."""
+    has_value = np.zeros(length, bool)
+    for column in columns:
+        has_value |= column.known
+    return has_value
 
 
 def first_known(*columns: Column) -> Column:

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shards.common.text import first_few
 from shards.errors import InputError
 from shards.groups import Ints
-from shards.tables.column import Column
+from shards.tables.column import Column, any_known
 from shards.tables.names import name_key
 
 MAX_COLUMNS = 20_000
@@ -65,10 +66,7 @@ class Table:
         return replace(self, columns=columns, lines=self.lines[wanted])
 
     def without_empty_rows(self) -> "Table":
-        has_value = np.zeros(len(self), bool)
-        for column in self.columns.values():
-            has_value |= column.known
-        return self.only(has_value)
+        return self.only(any_known(self.columns.values(), len(self)))
 
     def renamed(self, new_names: Mapping[str, str]) -> "Table":
         """Return the table with other names for some columns."""
@@ -78,8 +76,7 @@ class Table:
 
     def listed_columns(self) -> str:
         """Return the columns' names for a message."""
-        names = list(self.columns)
-        return ", ".join(names[:MAX_LISTED]) + (", ..." if len(names) > MAX_LISTED else "")
+        return first_few(list(self.columns), MAX_LISTED)
 
     def require(self, columns: Collection[str]) -> "Table":
         """Return this table, or refuse it if it lacks one of `columns`."""
