@@ -9,7 +9,6 @@ from dist_train.config.keywords import StrPath
 from dist_train.data.batches import Batch as Batch
 from dist_train.data.loader import Loader
 from dist_train.pipelines.compare import Comparison as Comparison
-from dist_train.pipelines.compare import compare as compare
 from dist_train.pipelines.evaluate import Evaluation as Evaluation
 from dist_train.pipelines.experiment import Experiment as Experiment
 from dist_train.pipelines.experiment import RunsFailed as RunsFailed
@@ -21,8 +20,9 @@ from dist_train.pipelines.report import Report as Report
 from dist_train.pipelines.shard_sets import Shards as Shards
 from dist_train.pipelines.train import Run as Run
 from dist_train.prediction.inputs import PhotoSources
-from dist_train.prediction.predictor import Prediction as Prediction
 from dist_train.prediction.predictor import Predictor as Predictor
+from dist_train.prediction.rows import Prediction as Prediction
+from dist_train.tasks.target import LabelPrediction as LabelPrediction
 from shards.errors import FacetrainError as FacetrainError
 from shards.errors import InputError as InputError
 
@@ -127,7 +127,7 @@ def train(
     val_split: str | None = None,
     val_fraction: float | None = None,
     test_fraction: float | None = None,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     image_size: int | None = None,
     crop_fraction: float | None = None,
     face_ratio: float | None = None,
@@ -146,6 +146,7 @@ def train(
     feature_cache: StrPath | None = None,
     dropout: float | None = None,
     label_smoothing: float | None = None,
+    order_spread: float | None = None,
     optimizer: Literal["adam", "adamw", "sgd"] | None = None,
     weight_decay: float | None = None,
     momentum: float | None = None,
@@ -163,6 +164,7 @@ def train(
     patience: int | None = None,
     val_images: int | Literal["auto"] | None = None,
     select_by: Literal["auto", "accuracy", "balanced_accuracy"] | None = None,
+    calibrate: bool | None = None,
     by: str | Sequence[str] | None = None,
     precision: Literal["auto", "fp32", "bf16", "fp16"] | None = None,
     engine: Literal["auto", "ddp", "zero1", "zero2", "zero2-offload", "zero3"] | None = None,
@@ -195,7 +197,7 @@ def train(
         val_split: chooses the best model; `none` holds out --val-fraction (default: val, if there is also a test)
         val_fraction: the share of the training splits that is held out
         test_fraction: the share of a lone `all` split that is the test
-        label: what to predict (default: the shard set's main label)
+        label: one or more labels to predict, or `all`; the first sets the quotas (default: the main one)
         image_size: the side of the model's input, in pixels
         crop_fraction: train on random crops of this share of a face's side, and predict from three
         face_ratio: reframe the crops so that the face spans this much of them
@@ -214,6 +216,7 @@ def train(
         feature_cache: keep a frozen trunk's features of five fixed crops in this folder, and train from those
         dropout: dropout after each hidden dense layer, or before the last
         label_smoothing: the share of each target that is spread over all classes
+        order_spread: the deviation, in classes, by which an ordered class's target is spread; 0 for none
         optimizer: the optimizer
         weight_decay: an L2 penalty; decoupled under adamw
         momentum: SGD's momentum
@@ -230,7 +233,8 @@ def train(
         max_steps: end the run, as a finished one, after this many steps
         patience: stop after this many validations with no gain; 0 never stops
         val_images: the most held-out images that a validation scores, or 0 for all; `auto` suits the epoch
-        select_by: what the best model is best at; `auto` is what the sampling aims at
+        select_by: what the best model is best at, for classes; `auto` is what the sampling aims at
+        calibrate: fit each label's temperature, and a number's range, on validation rows
         by: labels to break the test score down by, or `none` (default: up to three small ones)
         precision: `auto` is mixed precision where the hardware gains by it
         engine: DDP or a DeepSpeed ZeRO stage; `auto` follows the launcher's configuration
@@ -274,7 +278,7 @@ def evaluate(
 
     Keywords:
         out: the folder for the scores and the predictions
-        label: the label or column that holds the truth (default: the model's)
+        label: the label or column that holds the truth, or MODEL_LABEL=DATA_LABEL (default: all of the model's)
         by: labels or columns whose groups and intersections are scored apart
         class_map: a YAML file of `data class: model class` lines
         data: the shard set: a folder, or a URL such as s3://bucket/set
@@ -292,6 +296,15 @@ def evaluate(
         ordered: --classes run from lowest to highest, so near misses are scored too
     """
 
+def compare(first: StrPath, second: StrPath, *, label: str | None = None) -> Comparison:
+    """Say how much better the second model is than the first, with paired intervals.
+
+    Each is a run that has been tested, an evaluation that has an `out`, or a predictions file.
+
+    Keywords:
+        label: one of several labels (default: all that both models have)
+    """
+
 def predict(
     run: StrPath,
     sources: PhotoSources,
@@ -300,17 +313,21 @@ def predict(
     detector: Literal["yunet", "res10", "none"] | None = None,
     face_ratio: float | None = None,
     boxes: StrPath | None = None,
+    faces: Literal["one", "all"] = "one",
+    int8: bool = False,
 ) -> Predictions:
-    """Find the face in each photo, and predict its label with the model of `run`.
+    """Find the face in each photo, and predict its labels with the model of `run`, or with an exported file.
 
     `sources` are one or more files, folders, archives, files' bytes, PIL images or uint8 RGB arrays. With `out`, the
     predictions are also written to a CSV file, and the same call carries on after an interruption.
 
     Keywords:
-        out: a .csv file, which gets a row for each photo
+        out: a .csv file, which gets a row for each photo or face
         detector: find every face with this; `none` takes images whole (default: as in training)
         face_ratio: how much of the training crops the face spans, if the model does not know
         boxes: take the faces from this table's file, x, y, w and h columns
+        faces: a row for each photo's main face, or for every face
+        int8: use the smaller, faster model that `export --int8` has put in the run
     """
 
 def explain(
@@ -319,6 +336,7 @@ def explain(
     data: StrPath | None = None,
     split: str | None = None,
     out: StrPath | None = None,
+    label: str | Sequence[str] | None = None,
     per_class: int | None = None,
     examples: int = 0,
     images: StrPath | Sequence[StrPath] | None = None,
@@ -334,6 +352,7 @@ def explain(
         data: the shard set to average over (default: the run's)
         split: its split (default: test, else val)
         out: the folder to fill (default: RUN/explanations, which the report shows)
+        label: of several labels, those to explain (default: the first few)
         per_class: average this many images of each class (default: all)
         examples: also draw the maps of this many single faces of each class
         images: also draw the maps of these photos, for their predicted classes
@@ -342,11 +361,15 @@ def explain(
         weights: with --pretrained: that network's file (default: the run's)
     """
 
-def export(run: StrPath, *, out: StrPath | None = None) -> ExportedModel:
-    """Write the model of `run` as ONNX, with its normalisation and class names.
+def export(
+    run: StrPath, *, out: StrPath | None = None, int8: bool = False, data: StrPath | None = None
+) -> ExportedModel:
+    """Write the model of `run` as ONNX, with its normalisation, calibration and class names.
 
     Keywords:
-        out: the .onnx file to write (default: RUN/model.onnx)
+        out: the file to write (default: RUN/model.onnx, or RUN/model.int8.onnx)
+        int8: quantise it on validation rows, and report what that costs
+        data: with --int8: the shard set that it was trained on, if that has moved
     """
 
 def experiment(
@@ -370,7 +393,7 @@ def experiment(
     val_split: str | None = None,
     val_fraction: float | None = None,
     test_fraction: float | None = None,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     image_size: int | None = None,
     crop_fraction: float | None = None,
     face_ratio: float | None = None,
@@ -389,6 +412,7 @@ def experiment(
     feature_cache: StrPath | None = None,
     dropout: float | None = None,
     label_smoothing: float | None = None,
+    order_spread: float | None = None,
     optimizer: Literal["adam", "adamw", "sgd"] | None = None,
     weight_decay: float | None = None,
     momentum: float | None = None,
@@ -406,6 +430,7 @@ def experiment(
     patience: int | None = None,
     val_images: int | Literal["auto"] | None = None,
     select_by: Literal["auto", "accuracy", "balanced_accuracy"] | None = None,
+    calibrate: bool | None = None,
     by: str | Sequence[str] | None = None,
     precision: Literal["auto", "fp32", "bf16", "fp16"] | None = None,
     engine: Literal["auto", "ddp", "zero1", "zero2", "zero2-offload", "zero3"] | None = None,
@@ -444,7 +469,7 @@ def experiment(
         val_split: chooses the best model; `none` holds out --val-fraction (default: val, if there is also a test)
         val_fraction: the share of the training splits that is held out
         test_fraction: the share of a lone `all` split that is the test
-        label: what to predict (default: the shard set's main label)
+        label: one or more labels to predict, or `all`; the first sets the quotas (default: the main one)
         image_size: the side of the model's input, in pixels
         crop_fraction: train on random crops of this share of a face's side, and predict from three
         face_ratio: reframe the crops so that the face spans this much of them
@@ -463,6 +488,7 @@ def experiment(
         feature_cache: keep a frozen trunk's features of five fixed crops in this folder, and train from those
         dropout: dropout after each hidden dense layer, or before the last
         label_smoothing: the share of each target that is spread over all classes
+        order_spread: the deviation, in classes, by which an ordered class's target is spread; 0 for none
         optimizer: the optimizer
         weight_decay: an L2 penalty; decoupled under adamw
         momentum: SGD's momentum
@@ -479,7 +505,8 @@ def experiment(
         max_steps: end the run, as a finished one, after this many steps
         patience: stop after this many validations with no gain; 0 never stops
         val_images: the most held-out images that a validation scores, or 0 for all; `auto` suits the epoch
-        select_by: what the best model is best at; `auto` is what the sampling aims at
+        select_by: what the best model is best at, for classes; `auto` is what the sampling aims at
+        calibrate: fit each label's temperature, and a number's range, on validation rows
         by: labels to break the test score down by, or `none` (default: up to three small ones)
         precision: `auto` is mixed precision where the hardware gains by it
         engine: DDP or a DeepSpeed ZeRO stage; `auto` follows the launcher's configuration
@@ -504,14 +531,15 @@ def report(folder: StrPath, *, faces: bool = False) -> Report:
 class FaceLoader(Loader):
     """Batches of faces from a shard set, for a training loop of your own. Each pass over it is the next epoch.
 
-    A batch has `images` (uint8, N×3×H×W, RGB), `labels` (positions in the loader's `classes`) and `rows`.
+    A batch has `images` (uint8, N×3×H×W, RGB), `labels` (positions in the loader's `classes`) and `rows`. With
+    several labels or a number, `targets` has each by name, and the loader's `classes_by_label` has their classes.
     """
 
     def __init__(
         self,
         data: StrPath,
         split: str | Sequence[str] = "train",
-        label: str | None = None,
+        label: str | Sequence[str] | None = None,
         image_size: int = 224,
         batch_size: int | Literal["auto"] = 64,
         sampling: Literal["auto", "balanced", "capped", "balanced-subset", "prior", "shuffle", "once"] | None = None,
@@ -552,7 +580,7 @@ class FaceLoader(Loader):
             val_split: chooses the best model; `none` holds out --val-fraction (default: val, if there is also a test)
             val_fraction: the share of the training splits that is held out
             test_fraction: the share of a lone `all` split that is the test
-            label: what to predict (default: the shard set's main label)
+            label: one or more labels to predict, or `all`; the first sets the quotas (default: the main one)
             image_size: the side of the model's input, in pixels
             crop_fraction: train on random crops of this share of a face's side, and predict from three
             face_ratio: reframe the crops so that the face spans this much of them

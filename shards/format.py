@@ -31,6 +31,7 @@ INDEX = "index.parquet"
 REJECTED = "rejected.csv"
 DUPLICATES = "duplicates.csv"
 WORK = ".building"  # The folder of an unfinished build's files.
+ORIGIN = "origin"  # The label that says which set a face of a combined set came from.
 MAX_CLASSES = 1_000  # of one label
 INDEX_COLUMNS = (  # The index also has a column for each label.
     "key",
@@ -201,6 +202,12 @@ class ShardSet:
         if name not in self.manifest.labels:
             raise unknown_name(f"label in {self.name} called", name, self.manifest.labels)
         return name, self.manifest.labels[name]
+
+    def has_label(self, split: str, label: str) -> bool:
+        """Tell whether any face of a split has a label."""
+        summary = self.manifest.summary
+        has_numbers = summary.numbers.get(label, {}).get(split, {}).get("count")
+        return bool(has_numbers or any(summary.counts[label].get(split, {}).values()))
 
     def check_file(self, name: str) -> None:
         """Raise `InputError` unless one of `Manifest.files` is there and has its checksum."""

@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from dist_train.config import sizing, templates
 from shards.synthetic import write_dataset
-from tests.support import ROOT, SHARED, TINY, build, cli
+from tests.support import ROOT, SHARED, TINY, build, cli, write_patchy_photos
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -85,6 +85,23 @@ def drawn(tmp_path_factory):
 def shard_set(drawn, tmp_path_factory):
     out = tmp_path_factory.mktemp("set") / "shards"
     build(drawn, out, "--format", "csv", "--detector", "boxes", "--shard-size", 40)
+    return out
+
+
+@pytest.fixture(scope="session")
+def patchy_set(tmp_path_factory):
+    """900 pictures whose colours show an `age`, a `tint` and a `side`. A third of each label is missing, at random."""
+    folder = tmp_path_factory.mktemp("patchy")
+    write_patchy_photos(folder / "photos", 900)
+    build(folder / "photos", folder / "shards", "--format", "csv", "--detector", "none", "--main-label", "tint")
+    return folder / "shards"
+
+
+@pytest.fixture(scope="session")
+def patchy_run(patchy_set):
+    out = patchy_set.parent / "run"
+    flags = ["--label", "tint", "age", "side", "--max-steps", 150, "--lr", 0.003, "--schedule", "cosine"]
+    cli("train", "--data", patchy_set, "--out", out, *TINY, *flags)
     return out
 
 

@@ -201,6 +201,22 @@ def save(image, path, quality=90):
     image.save(path, quality=quality)
 
 
+def write_patchy_photos(folder, count):
+    """The red channel grows with the age, with noise; the green one shows the tint, and the blue one the side."""
+    random = np.random.default_rng(0)
+    lines = ["file,split,tint,age,age_group,side"]
+    for number in range(count):
+        age, tint, side = int(random.integers(3, 70)), random.choice(3, p=[0.6, 0.3, 0.1]), random.integers(2)
+        colour = [40 + 2.5 * (age + random.normal(0, 3)), 50 + 70 * tint, 80 + 90 * side]
+        pixels = np.array(colour) + 0.3 * (np.asarray(blob(number, 32)) - 128.0)
+        save(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), folder / f"{number}.jpg")
+        group = "0-19" if age < 20 else "20-39" if age < 40 else "40+"
+        values = [["pale", "mid", "deep"][tint], age, ["left", "right"][side]]
+        tint, age, side = (value if random.random() < 2 / 3 else "" for value in values)
+        lines.append(f"{number}.jpg,{'test' if number % 3 == 0 else 'train'},{tint},{age},{group},{side}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+
+
 def index_only(folder, codes, groups, classes, shard_size=8192):
     """A shard set with a `train` index and no images, laid out as the builder would. It is enough for the sampler."""
     order = np.argsort(codes, kind="stable")

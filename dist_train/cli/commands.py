@@ -122,13 +122,13 @@ def compare(arguments: Namespace) -> None:
     """Compare two models on the images that both were scored on."""
     from dist_train.pipelines.compare import compare
 
-    comparison = compare(arguments.first, arguments.second)
+    comparison = compare(arguments.first, arguments.second, **given_settings(arguments))
     print(json.dumps(comparison.metrics, indent=1) if arguments.json else comparison)
 
 
 def predict(arguments: Namespace) -> None:
     """Find the face in each photo, and write its box and probabilities."""
-    with importing_torch():
+    with importing_torch():  # It brings torch only for a GPU, but the rest gains too.
         from dist_train.pipelines.predict import predict
 
     print(predict(arguments.run, arguments.sources, **given_settings(arguments)))

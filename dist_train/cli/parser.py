@@ -134,10 +134,11 @@ def _add_model_commands(top: Parser) -> None:
         compare.add_argument(
             name, type=Path, metavar=name.upper(), help="a tested run, an evaluation's folder, or a predictions file"
         )
+    add_flags(compare, settings_of(sections.CompareSettings))
     _add_json(compare)
 
     predict = _command(top, commands.predict)
-    _add_run(predict)
+    predict.add_argument("run", type=Path, metavar="RUN", help="a run, its model folder, or an exported .onnx file")
     predict.add_argument(
         "sources", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER", help="photos, folders, or tar or zip archives"
     )

@@ -43,7 +43,10 @@ class ScoreSettings(Settings):
     """What is scored, and where the scores go."""
 
     out: LocalFolder | None = Field(None, description="the folder for the scores and the predictions")
-    label: str | None = Field(None, description="the label or column that holds the truth (default: the model's)")
+    label: str | None = Field(
+        None,
+        description="the label or column that holds the truth, or MODEL_LABEL=DATA_LABEL (default: all of the model's)",
+    )
     by: list[str] = Field([], description="labels or columns whose groups and intersections are scored apart")
     class_map: FileName | None = Field(None, description="a YAML file of `data class: model class` lines")
 
@@ -73,10 +76,16 @@ class PredictionsSettings(ScoreSettings):
     ordered: bool = Field(False, description="--classes run from lowest to highest, so near misses are scored too")
 
 
+class CompareSettings(Settings):
+    """What two models are compared on."""
+
+    label: str | None = Field(None, description="one of several labels (default: all that both models have)")
+
+
 class PredictSettings(Settings):
     """How faces are found in photos, and where the predictions go."""
 
-    out: FileName | None = Field(None, description="a .csv file, which gets a row for each photo")
+    out: FileName | None = Field(None, description="a .csv file, which gets a row for each photo or face")
     detector: Literal["yunet", "res10", "none"] | None = Field(
         None, description="find every face with this; `none` takes images whole (default: as in training)"
     )
@@ -84,6 +93,8 @@ class PredictSettings(Settings):
         None, description="how much of the training crops the face spans, if the model does not know"
     )
     boxes: FileName | None = Field(None, description="take the faces from this table's file, x, y, w and h columns")
+    faces: Literal["one", "all"] = Field("one", description="a row for each photo's main face, or for every face")
+    int8: bool = Field(False, description="use the smaller, faster model that `export --int8` has put in the run")
 
 
 class ExplainSettings(Settings):
@@ -94,6 +105,7 @@ class ExplainSettings(Settings):
     out: FolderName | None = Field(
         None, description="the folder to fill (default: RUN/explanations, which the report shows)"
     )
+    label: list[str] = Field([], description="of several labels, those to explain (default: the first few)")
     per_class: int | None = Field(None, ge=1, description="average this many images of each class (default: all)")
     examples: int = Field(0, ge=0, le=100, description="also draw the maps of this many single faces of each class")
     images: list[PathName] = Field([], description="also draw the maps of these photos, for their predicted classes")
@@ -103,9 +115,15 @@ class ExplainSettings(Settings):
 
 
 class ExportSettings(Settings):
-    """Where an exported model goes."""
+    """Where an exported model goes, and its precision."""
 
-    out: FileName | None = Field(None, description="the .onnx file to write (default: RUN/model.onnx)")
+    out: FileName | None = Field(
+        None, description="the file to write (default: RUN/model.onnx, or RUN/model.int8.onnx)"
+    )
+    int8: bool = Field(False, description="quantise it on validation rows, and report what that costs")
+    data: FolderName | None = Field(
+        None, description="with --int8: the shard set that it was trained on, if that has moved"
+    )
 
 
 class ReportSettings(Settings):

@@ -13,6 +13,7 @@ from shards.common.options import validated
 from shards.errors import InputError, unknown_name
 
 DEFAULTS = {name: field.default for name, field in TrainSettings.model_fields.items()}
+_ADDED_SINCE_COPIES = {"fit_backbone", "order_spread"}  # Lines that the copies of earlier releases never had.
 _MAY_BE_SIZED = ("batch_size", "lr", "val_images", "sampling", "select_by")
 
 
@@ -118,5 +119,5 @@ def _read(path: Path) -> tuple[str | None, dict[str, Any]]:
 def _edits(original: Mapping[str, Any], copy: Mapping[str, Any], inherited: Mapping[str, Any]) -> dict[str, Any]:
     """The values in which a copy differs. A line that was deleted falls back to its `inherited` value."""
     changed = {name: value for name, value in copy.items() if value != original.get(name)}
-    deleted = original.keys() - copy.keys() - {"fit_backbone"}  # The copies of 0.2.0 never had that line.
+    deleted = original.keys() - copy.keys() - _ADDED_SINCE_COPIES
     return changed | {name: inherited[name] for name in sorted(deleted)}

@@ -1,7 +1,7 @@
 """The settings of training, in sections. A part of the program asks for the section that it needs.
 
-A field here is at once a flag of `facetrain train`, a keyword of `facetrain.train` and a key of a recipe. A new one
-must default to what runs did without it, since stored runs do not mention it.
+A field here is at once a flag of `facetrain train`, a keyword of `facetrain.train` and a key of a recipe. Stored runs
+do not mention a new one, so either its default is what they did, or `runs/records.py` fills that in.
 """
 
 from typing import Annotated, Literal
@@ -20,6 +20,13 @@ def _on_disk(folder: str) -> str:
     if "://" in folder:
         raise ValueError("it must be a folder; only --data may be a URL")
     return folder
+
+
+def _lone_or_several(names: str | list[str] | None) -> str | list[str] | None:
+    """A list of one is the name itself, as config.yaml has it."""
+    if isinstance(names, list) and len(names) < 2:
+        return names[0] if names else None
+    return names
 
 
 LocalFolder = Annotated[FolderName, AfterValidator(_on_disk)]
@@ -55,7 +62,9 @@ class SplitSettings(Settings):
 class BatchSettings(Settings):
     """Which samples a batch holds, and what is done to their pixels."""
 
-    label: str | None = Field(None, description="what to predict (default: the shard set's main label)")
+    label: Annotated[str | list[str] | None, AfterValidator(_lone_or_several)] = Field(
+        None, description="one or more labels to predict, or `all`; the first sets the quotas (default: the main one)"
+    )
     image_size: int = Field(224, ge=1, le=4096, description="the side of the model's input, in pixels")
     crop_fraction: float = Field(
         1.0, ge=0.5, le=1, description="train on random crops of this share of a face's side, and predict from three"
@@ -76,6 +85,11 @@ class BatchSettings(Settings):
         0.0, ge=0, le=0.5, description="also enlarge or shrink each image at random, by a factor of up to 1 + this"
     )
     seed: int = Field(0, ge=0, lt=1 << 63, description="decides order, augmentation and dropout, but not the splits")
+
+    @property
+    def label_names(self) -> list[str]:
+        """The words of --label."""
+        return [self.label] if isinstance(self.label, str) else self.label or []
 
 
 class ModelSettings(Settings):
@@ -108,6 +122,12 @@ class LossSettings(Settings):
 
     label_smoothing: float = Field(
         0.0, ge=0, lt=1, description="the share of each target that is spread over all classes"
+    )
+    order_spread: float = Field(
+        0.5,
+        ge=0,
+        le=3,
+        description="the deviation, in classes, by which an ordered class's target is spread; 0 for none",
     )
 
 
@@ -156,8 +176,9 @@ class ScoringSettings(Settings):
         "auto", description="the most held-out images that a validation scores, or 0 for all; `auto` suits the epoch"
     )
     select_by: Literal["auto", "accuracy", "balanced_accuracy"] = Field(
-        "auto", description="what the best model is best at; `auto` is what the sampling aims at"
+        "auto", description="what the best model is best at, for classes; `auto` is what the sampling aims at"
     )
+    calibrate: bool = Field(True, description="fit each label's temperature, and a number's range, on validation rows")
     by: list[str] | None = Field(
         None, description="labels to break the test score down by, or `none` (default: up to three small ones)"
     )

@@ -1,33 +1,76 @@
 """A batch, a request for one, and how small requests are joined."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from dist_train.data.augment.draws import Draws
 from dist_train.data.augment.operations import Augmentation
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.labels import UNKNOWN, LabelColumn
+from dist_train.data.labels import UNKNOWN, Labels
 from dist_train.data.storage.staging import Forecast
 
 SHARDS_AHEAD = 4  # That a pass through the rows tells the store to expect.
 
 
-class Batch(NamedTuple):
-    """One rank's samples for one step."""
-
+class _Fields(NamedTuple):
     images: torch.Tensor  # uint8, N×3×H×W, RGB, in channels-last memory order
-    labels: torch.Tensor  # int64 class numbers
+    labels: torch.Tensor  # int64 class numbers of the first label
     rows: torch.Tensor  # int64 row numbers in the index, on the CPU
 
+
+class Batch(_Fields):
+    """One rank's samples for one step. It unpacks as `images, labels, rows`.
+
+    Attributes:
+        images: uint8, N×3×H×W, RGB.
+        labels: The first label, as positions in the loader's `classes`, or -1 where it is unknown.
+        rows: The samples' numbers in the index.
+        targets: Each label by name: int64 positions of classes, or -1; or float32 numbers, or NaN.
+    """
+
+    truth: torch.Tensor  # N × labels, as `Labels.truth` has them.
+    # Likewise, each sample's share of the global batch's samples that have the label, or 0 if it lacks it.
+    weights: torch.Tensor
+    _is_number: Mapping[str, bool] = {}  # By label.
+
     @classmethod
-    def of(cls, images: torch.Tensor, rows: Rows, label: LabelColumn | None) -> "Batch":
-        """The labels go to the device of the images. With no `label`, all are unknown."""
-        codes = label.codes[rows] if label else np.full(len(rows), UNKNOWN)
-        labels = torch.from_numpy(codes.astype(np.int64)).to(images.device, non_blocking=True)
-        return cls(images, labels, torch.from_numpy(rows.astype(np.int64)))
+    def for_each(cls, requests: Sequence["Request"], images: torch.Tensor, labels: Labels | None) -> Iterator["Batch"]:
+        """Cut the `images` of some requests into their batches. The labels go to the images' device all at once."""
+        rows = np.concatenate([request.rows for request in requests])
+        sizes = [len(request.rows) for request in requests]
+        codes = labels.first.codes[rows] if labels else np.full(len(rows), UNKNOWN)
+        truth = labels.truth(rows) if labels else np.empty((len(rows), 0), np.float32)
+        is_known = ~np.isnan(truth)
+        counts = [
+            of_request.sum(axis=0) if request.known_counts is None else request.known_counts
+            for request, of_request in zip(requests, np.split(is_known, np.cumsum(sizes)[:-1]), strict=True)
+        ]
+        weights = (is_known / np.repeat(counts, sizes, axis=0).clip(min=1)).astype(np.float32)
+
+        def on_device(values: NDArray[Any]) -> Sequence[torch.Tensor]:
+            return torch.from_numpy(values).to(images.device, non_blocking=True).split(sizes)
+
+        is_number = dict(zip(labels.names, labels.are_numbers, strict=True)) if labels else {}
+        row_numbers = torch.from_numpy(rows.astype(np.int64)).split(sizes)
+        batches = map(cls, images.split(sizes), on_device(codes.astype(np.int64)), row_numbers)
+        for batch, own_truth, own_weights in zip(batches, on_device(truth), on_device(weights), strict=True):
+            batch.truth = own_truth
+            batch.weights = own_weights
+            batch._is_number = is_number
+            yield batch
+
+    @cached_property
+    def targets(self) -> dict[str, torch.Tensor]:
+        codes = self.truth.nan_to_num(UNKNOWN).long()
+        return {
+            name: (self.truth if is_number else codes)[:, column]
+            for column, (name, is_number) in enumerate(self._is_number.items())
+        }
 
 
 class Request(NamedTuple):
@@ -37,6 +80,7 @@ class Request(NamedTuple):
     augmentations: tuple[Augmentation, ...] = ()
     draws: Draws = Draws([])  # Needed only with augmentations.
     forecast: Forecast = dict  # The shards that later requests will read.
+    known_counts: NDArray[np.intp] | None = None  # The samples with each label, if the rows are part of a larger batch.
 
 
 def batch_starts(rows: Rows, size: int, rank: int = 0, world_size: int = 1) -> range:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pooch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
@@ -18,6 +17,7 @@ from dist_train.data.prefetch import Prefetcher
 from dist_train.data.storage.reader import SampleReader
 from dist_train.data.storage.stores import Store
 from shards.common import files
+from shards.common.downloads import cache_folder
 from shards.common.progress import Progress, log
 from shards.copies import sketch
 from shards.copies.search import find_copies
@@ -76,7 +76,7 @@ class Copies:
 
         The set itself is left as it is: it may be read-only, and its fingerprint must not change.
         """
-        path = Path(pooch.os_cache("facetrain"), "copies", f"{self._data.fingerprint}.safetensors")
+        path = cache_folder() / "copies" / f"{self._data.fingerprint}.safetensors"
         with suppress(OSError, SafetensorError):
             return CopyGroups.load(path)
         log.info(f"{self._data.name} does not record which images are copies of one photo. Finding them, once.")

@@ -1,17 +1,22 @@
 """A shard set that is open for training or scoring."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from dist_train.config.sections import StorageSettings
 from dist_train.data.copies import Copies, CopyGroups
 from dist_train.data.index import FaceIndex
-from dist_train.data.labels import LabelColumn
+from dist_train.data.labels import LabelColumn, Labels
 from dist_train.data.storage.reader import SampleReader
 from dist_train.data.storage.stores import Store, open_shards
-from shards.format import Framing, ShardSet
+from shards.errors import InputError
+from shards.format import ORIGIN, Framing, ShardSet
+from shards.tables import identity_columns, name_key
 
 SHARDS_SAMPLED = 8  # To measure the framing on. A remote store may send whole shards.
+ALL_LABELS = "all"
+MAX_LABELS = 1_000  # that are learned together
 
 
 class FaceSet:
@@ -42,6 +47,40 @@ class FaceSet:
         """The label of that name, or the main one."""
         column = LabelColumn(self.index, name)
         return self._labels.setdefault(column.name, column)
+
+    def labels(self, names: Sequence[str], splits: Sequence[str] = (), *, numbers_as_classes: bool = False) -> Labels:
+        """The labels that the words of --label name: the main one by default, and for `all`, those in `splits`."""
+        stored = self.manifest.labels
+        if list(map(name_key, names)) == [ALL_LABELS] and ALL_LABELS not in stored:
+            names = self._learnable_labels(splits or list(self.data.splits))
+        if len(names) > MAX_LABELS:
+            raise InputError(f"A model learns up to {MAX_LABELS:,} labels, and --label names {len(names):,}.")
+        if "age" not in stored and "age_group" in stored:  # That is what FairFace's own table calls it.
+            names = ["age_group" if name_key(name) == "age" else name for name in names]
+        columns = [self.label(name) for name in names] or [self.label()]
+        for position, column in enumerate(columns):
+            if column in columns[:position]:
+                raise InputError(f"--label names {column.name} twice.")
+        return Labels(columns, numbers_as_classes=numbers_as_classes)
+
+    def _learnable_labels(self, splits: Sequence[str]) -> list[str]:
+        """The main label and then the others, but for those that say who is shown, or which set a face came from."""
+        manifest = self.manifest
+        left_out = identity_columns(manifest.labels)
+        if manifest.combined_from:
+            left_out.append(ORIGIN)
+
+        def varies(name: str) -> bool:
+            if not manifest.labels[name].classes:  # A number of very many values.
+                return any(self.data.has_label(split, name) for split in splits)
+            counts = [manifest.summary.counts[name].get(split, {}) for split in splits]
+            return len({value for of_split in counts for value, count in of_split.items() if count}) > 1
+
+        return [
+            name
+            for name in dict.fromkeys([manifest.main_label, *manifest.labels])
+            if name not in left_out and varies(name)
+        ]
 
     @property
     def has_identities(self) -> bool:

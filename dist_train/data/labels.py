@@ -1,5 +1,6 @@
-"""One label of a shard set, as a number for each row."""
+"""The labels of a shard set, as a number for each row."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -7,7 +8,8 @@ from numpy.typing import NDArray
 
 from dist_train.data.index import FaceIndex, Rows
 from shards.errors import InputError
-from shards.format import MAX_CLASSES, label_texts
+from shards.format import label_texts
+from shards.labels.bands import Bands
 
 UNKNOWN = -1
 
@@ -18,18 +20,24 @@ class LabelColumn:
     def __init__(self, index: FaceIndex, name: str | None = None) -> None:
         """With no `name`, it is the shard set's main label."""
         self._index = index
-        self.name, info = index.data.label(name)
-        self.classes = info.classes
-        self.ordinal = info.ordinal
-        self.numeric = info.numeric
+        self.name, self._info = index.data.label(name)
+        self.ordinal = self._info.ordinal
+        self.numeric = self._info.numeric
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """Those of a number are its distinct values or, if it has too many, its bands."""
+        return self.bands.names if self.has_only_bands else self._info.classes
+
+    @property
+    def has_only_bands(self) -> bool:
+        return self.numeric and not self._info.classes
 
     @cached_property
     def codes(self) -> NDArray[np.int16]:
         """Each row's position in `classes`, or UNKNOWN."""
-        if self.numeric and not self.classes:
-            raise InputError(
-                f"{self.name!r} is a number with over {MAX_CLASSES:,} values, too many to serve as classes."
-            )
+        if self.has_only_bands:
+            return self.bands.codes(self.numbers)
         index = self._index
         code_of = {name: code for code, name in enumerate(self.classes)}
         # Most shards hold a single class of the main label, and need not be read.
@@ -52,6 +60,14 @@ class LabelColumn:
             numbers[rows] = label_texts(values).numbers()
         return numbers
 
+    @cached_property
+    def bands(self) -> Bands:
+        """The round ranges that a numeric label's values fall into."""
+        known = self.numbers[~np.isnan(self.numbers)]
+        if not len(known):
+            raise InputError(f"No face has the label {self.name!r}.")
+        return Bands.of(known)
+
     def known(self, rows: Rows) -> Rows:
         """Those of `rows` that have this label."""
         return rows[self.codes[rows] != UNKNOWN]
@@ -59,3 +75,74 @@ class LabelColumn:
     def counts(self, rows: Rows) -> NDArray[np.intp]:
         """How many of some labelled rows each class has."""
         return np.bincount(self.codes[rows], minlength=len(self.classes))
+
+
+class Strata:
+    """The kinds of row that get a quota in each batch, and a share of a sample of the validation rows."""
+
+    def __init__(
+        self, names: list[str], codes: NDArray[np.int16], *, are_bands: bool = False, has_unlabelled: bool = False
+    ) -> None:
+        """With `has_unlabelled`, the last stratum holds the rows that have only other labels."""
+        self.names = names
+        self.codes = codes
+        self.are_bands = are_bands
+        self.has_unlabelled = has_unlabelled
+
+    def counts(self, rows: Rows) -> NDArray[np.intp]:
+        """How many of some labelled rows each stratum has."""
+        return np.bincount(self.codes[rows], minlength=len(self.names))
+
+
+class Labels:
+    """The labels that are learned together. A row is of use if it has any of them, and the first sets the quotas."""
+
+    def __init__(self, columns: Sequence[LabelColumn], *, numbers_as_classes: bool = False) -> None:
+        """`numbers_as_classes` is for runs that began when each year was a class."""
+        self.columns = list(columns)
+        self.first = self.columns[0]
+        self.names = [column.name for column in self.columns]
+        self.are_numbers = [column.numeric and not numbers_as_classes for column in self.columns]
+
+    def listed(self) -> str:
+        """The names, for a message about rows that have none of them."""
+        return " or ".join(map(repr, self.names))
+
+    def has_any(self, rows: Rows) -> NDArray[np.bool_]:
+        has_label = np.zeros(len(rows), bool)
+        for column in self.columns:
+            has_label |= column.codes[rows] != UNKNOWN
+        return has_label
+
+    def known(self, rows: Rows) -> Rows:
+        """Those of `rows` that have any of the labels."""
+        return rows[self.has_any(rows)]
+
+    def known_counts(self, rows: Rows) -> NDArray[np.intp]:
+        """How many of `rows` have each label."""
+        return np.array([np.count_nonzero(column.codes[rows] != UNKNOWN) for column in self.columns])
+
+    def truth(self, rows: Rows) -> NDArray[np.float32]:
+        """A column for each label, with its numbers or the positions of its classes, and NaN where it is unknown."""
+        table = np.empty((len(rows), len(self.columns)), np.float32)
+        for values, column, is_number in zip(table.T, self.columns, self.are_numbers, strict=True):
+            if is_number:
+                values[:] = column.numbers[rows]
+            else:
+                codes = column.codes[rows]
+                values[:] = np.where(codes == UNKNOWN, np.nan, codes)
+        return table
+
+    @cached_property
+    def strata(self) -> Strata:
+        """The first label's classes or bands."""
+        first = self.first
+        are_bands = self.are_numbers[0]
+        names, codes = (
+            (first.bands.names, first.bands.codes(first.numbers)) if are_bands else (first.classes, first.codes)
+        )
+        lacks_first = codes == UNKNOWN
+        if len(self.columns) == 1 or not self.has_any(np.flatnonzero(lacks_first)).any():
+            return Strata(names, codes, are_bands=are_bands)
+        codes = np.where(lacks_first, np.int16(len(names)), codes)
+        return Strata([*names, f"(no {first.name})"], codes, are_bands=are_bands, has_unlabelled=True)

@@ -22,7 +22,7 @@ from dist_train.data.prefetch import Prefetcher
 from dist_train.data.randomness import seed_for
 from dist_train.data.sampling.dealing import positions_of_rank
 from dist_train.data.sampling.sampler import Sampler
-from dist_train.data.splitting.names import TRAIN_NAMES
+from dist_train.data.splitting.names import TRAIN_NAMES, choose_splits
 from dist_train.data.splitting.splits import VERSION, Splits
 from dist_train.runtime.hardware import device_named
 from dist_train.runtime.process import library_call
@@ -42,28 +42,37 @@ class Loader:
         world_size: int,
         device: torch.device,
         split_version: int = VERSION,
+        *,
+        numbers_as_classes: bool = False,
     ) -> None:
         self.faces = faces
-        self.label = faces.label(settings.label)
-        self.classes = self.label.classes
-        self.splits = Splits(faces, self.label, settings, split_version)
+        train_splits = choose_splits(faces.data, [], settings).train
+        self.labels = faces.labels(settings.label_names, train_splits, numbers_as_classes=numbers_as_classes)
+        self.classes = self.labels.first.classes
+        self.classes_by_label = {
+            column.name: column.classes
+            for column, is_number in zip(self.labels.columns, self.labels.are_numbers, strict=True)
+            if not is_number
+        }
+        self.splits = Splits(faces, self.labels, settings, split_version)
         self.epoch = 0
         self._seed = settings.seed
         self._rank = rank
         self._world_size = world_size
 
         is_training = split == "train" or (split in TRAIN_NAMES and [split] == self.splits.names.train)
-        self.rows = self.splits.train if is_training else self.label.known(self.splits.rows(split))
+        self.rows = self.splits.train if is_training else self.labels.known(self.splits.rows(split))
         if not len(self.rows):
-            raise InputError(f"No face in {split} has the label {self.label.name!r}.")
+            raise InputError(f"No face in {split} has the label {self.labels.listed()}.")
         self.batch_size = batch_size_for(len(self.rows)) if settings.batch_size == "auto" else settings.batch_size
         self._check_rank()
 
         sampling = settings.sampling or ("auto" if is_training else "once")
         self.sampler = None  # Under `once`, the rows come in order.
         if sampling != "once":
+            strata = self.labels.strata
             self.sampler = Sampler(
-                faces.index, self.label, self.rows, sampling, self.batch_size, settings.seed, settings.shuffle_window
+                faces.index, strata, self.rows, sampling, self.batch_size, settings.seed, settings.shuffle_window
             )
         augment = settings.augment or ("vmer" if is_training and self.sampler else "none")
         self.augmentations = augmentations_for(settings.model_copy(update={"augment": augment}))
@@ -90,7 +99,7 @@ class Loader:
             image_size=self.uncropped_size,
             batch_size=largest_share,
             zoom=self.zoom,
-            label=self.label,
+            labels=self.labels,
             loader=storage.loader,
             device=device,
             workers=storage.workers,
@@ -132,11 +141,13 @@ class Loader:
         augmentations = self.augmentations
         if self.uncropped_size > self.image_size:
             augmentations += (RandomCrop(self.image_size),)
+        global_rows = self.sampler.batch(step)
         return Request(
-            rows=self.sampler.batch(step)[positions],
+            rows=global_rows[positions],
             augmentations=augmentations,
             draws=Draws.at(self._seed, step, positions),
             forecast=partial(self.sampler.forecast, step),
+            known_counts=self.labels.known_counts(global_rows),
         )
 
     def _request_in_order(self, step: int) -> Request:
@@ -155,7 +166,8 @@ def _zoom(faces: FaceSet, face_ratio: float | None) -> float:
 class FaceLoader(Loader):
     """Batches of faces from a shard set, for a training loop of your own. Each pass over it is the next epoch.
 
-    A batch has `images` (uint8, N×3×H×W, RGB), `labels` (positions in the loader's `classes`) and `rows`.
+    A batch has `images` (uint8, N×3×H×W, RGB), `labels` (positions in the loader's `classes`) and `rows`. With
+    several labels or a number, `targets` has each by name, and the loader's `classes_by_label` has their classes.
     """
 
     @takes_settings(

@@ -16,7 +16,7 @@ from dist_train.data.decode.cpu import CpuDecoder
 from dist_train.data.decode.decoders import ProbeBatch, choose_decoder
 from dist_train.data.decode.processes import LoaderProcesses
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.labels import LabelColumn
+from dist_train.data.labels import Labels
 from dist_train.data.storage.reader import SampleReader
 from dist_train.data.storage.stores import Store
 from dist_train.runtime.hardware import inference_batch_size
@@ -44,7 +44,7 @@ class Prefetcher:
         image_size: int,
         batch_size: int,
         zoom: float = 1.0,
-        label: LabelColumn | None = None,
+        labels: Labels | None = None,
         loader: str = "cpu",
         device: torch.device = CPU,
         workers: int | None = None,
@@ -62,7 +62,7 @@ class Prefetcher:
         self.inference_batch_size = inference_batch_size(image_size, device)
         self._index = index
         self._store = store
-        self._label = label
+        self._labels = labels
         self._image_size = image_size
         self._zoom = zoom
         self._group_size = min(GROUP_SAMPLES, GROUP_PIXELS // image_size**2)
@@ -115,6 +115,4 @@ class Prefetcher:
 
     def _deliver(self, group: list[Request], decoded: Any) -> Iterator[Batch]:
         images = self.decoder.deliver(decoded).permute(0, 3, 1, 2)
-        whole = Batch.of(images, np.concatenate([request.rows for request in group]), self._label)
-        sizes = [len(request.rows) for request in group]
-        return map(Batch, whole.images.split(sizes), whole.labels.split(sizes), whole.rows.split(sizes))
+        return Batch.for_each(group, images, self._labels)

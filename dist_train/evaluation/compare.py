@@ -1,136 +1,113 @@
-"""How much better one model is than another, on the same images."""
+"""Pairing two tables of predictions by their labels and their images."""
 
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.evaluation.predictions import KEYS, read_predictions
-from dist_train.runs.evaluations import PREDICTIONS
-from dist_train.scores.intervals import mean_interval
-from dist_train.scores.metrics import RowNumbers
-from dist_train.scores.outcomes import Outcomes, partition
-from dist_train.scores.types import Interval, Record
-from shards.common.text import format_table
-from shards.errors import InputError
+from dist_train.config.commands import PredictionsSettings
+from dist_train.evaluation.prediction_columns import KEYS
+from dist_train.evaluation.predictions import PredictionsFile, ScorableTable
+from dist_train.runs.evaluations import PREDICTIONS, read_scores
+from dist_train.scores.outcomes import Outcomes
+from dist_train.scores.paired import Pair, PairedScores, paired_scores, together
+from shards.errors import InputError, unknown_name
 from shards.tables import name_key
 
 RowByName = dict[str, int]
 
 
-class Difference(Record):
-    """One score of two models, and the second's less the first's."""
+class _Side:
+    """One of the two models' predictions."""
 
-    first: float
-    second: float
-    difference: float
-    interval: Interval
+    def __init__(self, path: Path) -> None:
+        """`path` is a tested run, an evaluation's folder or a predictions file."""
+        candidates = [path / PREDICTIONS, path / "test" / PREDICTIONS] if path.is_dir() else [path]
+        found = next((candidate for candidate in candidates if candidate.is_file()), None)
+        if not found:
+            raise InputError(f"{path} is not a predictions file, an evaluation, or a run that has been tested.")
+        self.path = path
+        self.file_path = found
+        self._file = PredictionsFile(PredictionsSettings(predictions=str(found)))
+        self.labels = self._file.labels  # Empty if there is only one.
 
+    def lone_label(self) -> list[str]:
+        """A file of one label does not name it, but the scores beside it do."""
+        scores = read_scores(self.file_path.parent) if self.file_path.name == PREDICTIONS else None
+        return [scores.label] if scores else []
 
-class PairedScores(Record):
-    """Two models' scores on the images that both have."""
-
-    first: str
-    second: str
-    n: int
-    identities: int
-    unpaired: list[int]  # The images of each that the other lacks.
-    only_first_right: int
-    only_second_right: int
-    accuracy: Difference
-    balanced_accuracy: Difference
-    per_class: dict[str, Difference]
-
-    def heading(self) -> str:
-        return f"{self.first} against {self.second}, on {self.n:,} images of {self.identities:,} identities"
-
-    def table(self) -> list[list[str]]:
-        """A header, and a row for each score."""
-        differences = {"accuracy": self.accuracy, "balanced accuracy": self.balanced_accuracy}
-        differences |= {f"  {name}": difference for name, difference in self.per_class.items()}
-        rows = [["", "first", "second", "difference in points (95% interval)"]]
-        for name, scores in differences.items():
-            low, high = scores.interval
-            points = f"{100 * scores.difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
-            rows.append([name, f"{scores.first:.1%}", f"{scores.second:.1%}", points])
-        return rows
-
-    def notes(self) -> list[str]:
-        notes = [
-            f"The first alone is right on {self.only_first_right:,}, the second alone on {self.only_second_right:,}."
-        ]
-        of_first, of_second = self.unpaired
-        if of_first or of_second:
-            notes.append(
-                f"Left out, as the other lacks them: {of_first:,} images of the first and {of_second:,} of the second."
-            )
-        return [*notes, "The intervals cover the choice of test images, not that of a training seed."]
-
-    def as_text(self) -> str:
-        return "\n".join([self.heading(), format_table(self.table()), *self.notes()])
+    def read(self, label: str | None) -> ScorableTable:
+        if not self.labels:
+            return self._file.read(None)
+        if label not in self.labels:
+            raise unknown_name(f"label in {self.path} called", str(label), self.labels)
+        return self._file.read(label)
 
 
-def paired_scores(first_path: Path, second_path: Path) -> PairedScores:
-    """Each path is a tested run, an evaluation's folder or a predictions file."""
-    first, first_namings = _read(first_path)
-    second, second_namings = _read(second_path)
+def compare_files(first_path: Path, second_path: Path, label: str | None = None) -> PairedScores:
+    """Compare two models on one `label`, or on all that both have."""
+    first, second = _Side(first_path), _Side(second_path)
+    labels = [name_key(label)] if label else _shared_labels(first, second)
+    paired = {name: _paired(first, second, name) for name in labels}
+    names = str(first_path), str(second_path)
+    each = {name or "": paired_scores(pair, names, unpaired) for name, (pair, unpaired) in paired.items()}
+    return together(each, [pair for pair, _ in paired.values()])
+
+
+def _shared_labels(first: _Side, second: _Side) -> list[str] | list[None]:
+    if not first.labels and not second.labels:
+        return [None]
+    of_first, of_second = (side.labels or side.lone_label() for side in (first, second))
+    shared = [name for name in of_first if name in of_second]
+    if not shared:
+        raise InputError(
+            f"{first.path} and {second.path} name no label in common. If one of them has a single label, say with "
+            f"--label which of these it is: {', '.join(first.labels or second.labels)}."
+        )
+    return shared
+
+
+def _paired(first: _Side, second: _Side, label: str | None) -> tuple[Pair, list[int]]:
+    """The outcomes of the images that both have, and how many more each has."""
+    one, other = first.read(label), second.read(label)
+    namings = product(_namings(one, first.file_path), _namings(other, second.file_path))
     # Each file may name its rows in several columns. They are paired by the two columns that share most names.
-    first_row, second_row = max(product(first_namings, second_namings), key=lambda pair: len(pair[0].keys() & pair[1]))
+    first_row, second_row = max(namings, key=lambda pair: len(pair[0].keys() & pair[1]))
     names = [name for name in first_row if name in second_row]
     if not names:
-        raise InputError(f"{first_path} and {second_path} have no image in common. Evaluate both on the same split.")
-    first_rows = np.array([first_row[name] for name in names])
-    second_rows = np.array([second_row[name] for name in names])
+        raise InputError(f"{first.path} and {second.path} have no image in common. Evaluate both on the same split.")
+    before = one.outcomes.only(np.array([first_row[name] for name in names]))
+    after = other.outcomes.only(np.array([second_row[name] for name in names]))
 
-    differs = _true_classes(first)[first_rows] != _true_classes(second)[second_rows]
+    if bool(before.amounts) != bool(after.amounts):
+        raise InputError(
+            f"Only one of {first.path} and {second.path} predicts a number. Evaluate both on the same ranges, as with "
+            "--label age_group, and compare those evaluations."
+        )
+    differs = _truth(before) != _truth(after)
     if differs.any():
         raise InputError(
-            f"{first_path} and {second_path} disagree on the true class of {differs.sum():,} images, such as "
+            f"{first.path} and {second.path} disagree on the true class of {differs.sum():,} images, such as "
             f"{names[differs.argmax()]}. Are they scores of the same label?"
         )
-    first_right = first.right[first_rows]
-    second_right = second.right[second_rows]
     # One of the files may not name the people.
-    identities = min(first.identities[first_rows], second.identities[second_rows], key=lambda ids: len(np.unique(ids)))
-    rows_by_class = partition(first.truth[first_rows])
-
-    def difference(parts: list[RowNumbers]) -> Difference:
-        """Of the mean of the parts' accuracies."""
-        rows = np.concatenate(parts)
-        part_of_row = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        before = float(np.mean([first_right[part].mean() for part in parts]))
-        after = float(np.mean([second_right[part].mean() for part in parts]))
-        interval = mean_interval(second_right[rows].astype(int) - first_right[rows], identities[rows], part_of_row)
-        return Difference(first=before, second=after, difference=after - before, interval=interval)
-
-    return PairedScores(
-        first=str(first_path),
-        second=str(second_path),
-        n=len(names),
-        identities=len(np.unique(identities)),
-        unpaired=[len(first_row) - len(names), len(second_row) - len(names)],
-        only_first_right=int((first_right & ~second_right).sum()),
-        only_second_right=int((second_right & ~first_right).sum()),
-        accuracy=difference([np.arange(len(names))]),
-        balanced_accuracy=difference(list(rows_by_class.values())),
-        per_class={first.classes[code]: difference([rows]) for code, rows in rows_by_class.items()},
-    )
+    identities = min(before.identities, after.identities, key=lambda numbers: len(np.unique(numbers)))
+    pair = replace(before, identities=identities), replace(after, identities=identities)
+    return pair, [len(first_row) - len(names), len(second_row) - len(names)]
 
 
-def _read(path: Path) -> tuple[Outcomes, list[RowByName]]:
-    """The outcomes, and a way to find a row by its name in each column whose names all differ."""
-    candidates = [path / PREDICTIONS, path / "test" / PREDICTIONS] if path.is_dir() else [path]
-    file = next((candidate for candidate in candidates if candidate.is_file()), None)
-    if not file:
-        raise InputError(f"{path} is not a predictions file, an evaluation, or a run that has been tested.")
-    table = read_predictions(file)
+def _namings(table: ScorableTable, file: Path) -> list[RowByName]:
+    """A way to find a row by its name, for each column whose names all differ."""
     namings = [{name: row for row, name in enumerate(names)} for names in table.keys.values()]
-    unique_namings = [naming for naming in namings if len(naming) == len(table.outcomes.truth)]
-    if not unique_namings:
+    unique = [naming for naming in namings if len(naming) == len(table.outcomes.truth)]
+    if not unique:
         raise InputError(f"To be paired, the rows of {file} need different names in a column: {', '.join(KEYS)}.")
-    return table.outcomes, unique_namings
+    return unique
 
 
-def _true_classes(outcomes: Outcomes) -> NDArray[np.str_]:
+def _truth(outcomes: Outcomes) -> NDArray[np.generic]:
+    if outcomes.amounts:
+        return outcomes.amounts.truth
     return np.array([name_key(name) for name in outcomes.classes])[outcomes.truth]

@@ -1,25 +1,88 @@
-"""Matching the classes of some data to those of a model, which may come from another dataset."""
+"""Matching the labels and classes of some data to those of a model, which may come from another dataset."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.config.yaml_files import NO_VALUE, read_mapping
+from dist_train.config.yaml_files import NO_VALUE, read_class_map, read_mapping
+from dist_train.data.index import Rows
+from dist_train.data.labels import UNKNOWN, LabelColumn
+from dist_train.models.metadata import Head
+from dist_train.tasks.target import Classes, Number, RangesOfYears, Target, target_for
 from shards.errors import InputError, unknown_name
 from shards.format import ShardSet
 from shards.labels import ages
 from shards.tables import name_key
+from shards.tables.names import is_age
 
 UNMAPPED = -1  # The class map leaves the class out.
 BETWEEN = -2  # It is an age that falls in none of the model's ranges.
 
 
-def label_for(label: str, classes: Sequence[str], data: ShardSet) -> str:
-    """The data's label that a model of `label` is scored against: the same, or else ages in years for their ranges."""
+def label_for(head: Head, data: ShardSet) -> str:
+    """The data's label that a head is scored against: that of the same name, or else the ages in another form."""
     labels = data.manifest.labels
-    return "age" if label not in labels and "age" in labels and ages.spans(classes) else label
+    if head.name in labels:
+        return head.name
+    is_about_age = is_age(head.name) if head.scale else ages.spans(head.classes)
+    others = [name for name in ("age", "age_group") if name in labels] if is_about_age else []
+    return others[0] if others else head.name
+
+
+class Matched(NamedTuple):
+    """A label of some data, in the terms of one of a model's heads."""
+
+    target: Target  # What reads that head's outputs as this label.
+    values: NDArray[np.float32]  # For each row, a number or the position of a class; NaN if it cannot be scored.
+    left_out: dict[str, int]  # By reason.
+    note: str | None = None
+
+
+def match_label(head: Head, label: LabelColumn, rows: Rows, class_map: Path | None) -> Matched:
+    """Refuse a label that the head does not predict."""
+    target = target_for(head)
+    codes = label.codes[rows]
+    is_labelled = codes != UNKNOWN
+    left_out = {"unlabelled": int((~is_labelled).sum()), "unmapped": 0}
+    note = None
+    if isinstance(target, Number):
+        if label.numeric and not class_map:
+            return Matched(target, label.numbers[rows], left_out)
+        if all(map(ages.is_years, label.classes)) and not class_map:  # They are so small that they passed for codes.
+            return Matched(target, np.array([*label.classes, np.nan], np.float32)[codes], left_out)
+        target = _as_ranges(target, label, class_map)
+        note = "The predicted years were put into the data's ranges, and one between two ranges into the nearer."
+    assert isinstance(target, Classes)
+    if label.has_only_bands:  # Its ages have fractions, and ranges go by the years that are complete.
+        years, positions = np.unique(np.nan_to_num(label.numbers[rows]).astype(int), return_inverse=True)
+        names, codes = list(map(str, years)), positions.astype(np.int16)
+    else:
+        names = label.classes
+    counts = dict(zip(names, np.bincount(codes[is_labelled], minlength=len(names)).tolist(), strict=True))
+    matches = match_classes(counts, target.classes, class_map)
+    truth = matches[codes][is_labelled]
+    left_out["unmapped"] = int((truth == UNMAPPED).sum())
+    if (matches == BETWEEN).any():
+        left_out["between_ranges"] = int((truth == BETWEEN).sum())
+    values = np.where(is_labelled & (matches[codes] >= 0), matches[codes], np.nan).astype(np.float32)
+    return Matched(target, values, left_out, note)
+
+
+def _as_ranges(years: Number, label: LabelColumn, class_map: Path | None) -> RangesOfYears:
+    """A class map may give ranges to classes such as `child`."""
+    ranges = label.classes
+    if class_map:
+        renames = read_class_map(class_map)
+        ranges = list(dict.fromkeys(filter(None, (renames.get(name_key(name), name) for name in ranges))))
+    if not ages.spans(ranges):
+        raise InputError(
+            f"The model predicts {years.name} as a number, but the data's {label.name} has the classes "
+            f"{', '.join(ranges[:30])}. Give --class-map a YAML file of lines such as `child: 0-12`."
+        )
+    return RangesOfYears(years.name, ranges, ages.class_order(ranges, ordinal=True), years=years)
 
 
 def match_classes(data_counts: Mapping[str, int], classes: Sequence[str], class_map: Path | None) -> NDArray[np.int16]:

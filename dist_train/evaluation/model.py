@@ -1,34 +1,31 @@
 """Running a model on the rows that it may be scored on, and scoring it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
-from numpy.typing import NDArray
 
 from dist_train.config.commands import EvaluateSettings
 from dist_train.data.faces import FaceSet
-from dist_train.data.index import Rows
 from dist_train.data.prefetch import Prefetcher
-from dist_train.evaluation.overlap import account_for, find_overlap
-from dist_train.evaluation.predictions import OUR_COLUMNS
-from dist_train.evaluation.selection import Mask, Selection, select
+from dist_train.evaluation.overlap import Overlap, account_for, find_overlap
+from dist_train.evaluation.selection import Mask, NothingToScore, Selection, Truth, select
+from dist_train.models.metadata import ModelMetadata
 from dist_train.models.store import StoredModel
 from dist_train.runs import evaluations
 from dist_train.runtime.hardware import inference_batch_size
 from dist_train.runtime.ranks import Ranks
-from dist_train.scores.assess import assess
+from dist_train.scores.assess import assess, assess_together
 from dist_train.scores.metrics import headline
-from dist_train.scores.outcomes import Outcomes
+from dist_train.scores.outcomes import Column, Outcomes
 from dist_train.scores.types import Account, Scores
 from dist_train.tasks.groups import groups_of
-from dist_train.tasks.inference import probabilities
+from dist_train.tasks.inference import computed_for
+from dist_train.tasks.target import Cells, Outputs, split_outputs
 from dist_train.tasks.task import Task
 from shards.common.owned import OnConflict
 from shards.common.progress import Progress
-
-DIGITS = 7  # Of a probability in predictions.csv.
+from shards.groups import Ints
 
 
 def score_model(
@@ -40,30 +37,64 @@ def score_model(
     selection = ranks.main_first(lambda: select(model, faces, settings))
     groups = ranks.main_first(lambda: groups_of(faces, settings.by, selection.rows))
     overlap = ranks.on_main(lambda: find_overlap(model, selection, faces))
-    is_scored = ~overlap.is_seen | settings.include_seen
-    account = ranks.on_main(lambda: account_for(selection, overlap, is_scored))
-    account.data_fingerprint = faces.fingerprint
-    account.model_step = model.metadata.step
+    may_be_scored = ~overlap.is_seen | settings.include_seen
+    accounts, left_out = ranks.on_main(lambda: _accounts(model.metadata, faces, selection, overlap, may_be_scored))
 
-    is_predicted = is_scored | selection.is_own_test  # Papers report the whole of a dataset's test split.
+    is_predicted = may_be_scored | selection.is_own_test  # Papers report the whole of a dataset's test split.
     predicted = selection.only(is_predicted)
+    is_scored, is_known_person = may_be_scored[is_predicted], overlap.is_known_person[is_predicted]
     groups = {name: column.only(is_predicted) for name, column in groups.items()}
     if out:
         ranks.on_main(lambda: out.mkdir(parents=True, exist_ok=True))
     task = Task.load(model, ranks.device)
-    outputs = _predict(task, model.metadata.preprocessing.image_size, faces, predicted, settings, ranks)
+    outputs = predict_rows(task, model.metadata.preprocessing.image_size, faces, predicted, settings, ranks)
+    by_head = split_outputs(task.targets, outputs)
 
     def score_and_write() -> Scores:
-        outcomes = task.target.outcomes(predicted.truth, outputs, predicted.identities, groups)
-        _add_other_readings(account, outcomes, is_scored[is_predicted], overlap.is_known_person[is_predicted])
-        scored = outcomes.only(is_scored[is_predicted])
-        scores = assess(scored, account)
+        truths = [truth for truth in predicted.truths if truth.head in accounts]
+        labels = {}
+        for truth in truths:
+            outcomes = outcomes_of(truth, by_head[truth.head], predicted.identities, groups)
+            account = accounts[truth.head]
+            _add_other_readings(account, outcomes, is_scored[truth.is_known], is_known_person[truth.is_known])
+            labels[truth.target.name] = outcomes.only(is_scored[truth.is_known]), account
+        scores = assess_together(labels, left_out) if selection.is_of_several else assess(*labels.popitem()[1])
         if out:
-            _write_predictions(out, faces, selection.rows[is_scored], scored, on_conflict)
+            shown = replace(predicted, truths=truths).only(is_scored)
+            _write_predictions(
+                out, faces, shown, [of_head[is_scored] for of_head in by_head], list(groups), on_conflict
+            )
             evaluations.write_scores(out, scores, on_conflict)
         return scores
 
     return ranks.on_main(score_and_write)
+
+
+def _accounts(
+    metadata: ModelMetadata, faces: FaceSet, selection: Selection, overlap: Overlap, may_be_scored: Mask
+) -> tuple[dict[int, Account], dict[str, str]]:
+    """The account of each head that has images to score, and the reason for each label that has none."""
+    accounts: dict[int, Account] = {}
+    left_out = dict(selection.labels_left_out)
+    for truth in selection.truths:
+        try:
+            account = account_for(selection, truth, overlap, may_be_scored)
+        except NothingToScore as reason:
+            if not accounts and truth is selection.truths[-1]:
+                raise
+            left_out[truth.target.name] = str(reason)
+            continue
+        account.data_fingerprint = faces.fingerprint
+        account.model_step = metadata.step
+        accounts[truth.head] = account
+    return accounts, left_out
+
+
+def outcomes_of(truth: Truth, outputs: Outputs, identities: Ints, groups: dict[str, Column]) -> Outcomes:
+    """Those of the selected rows that have this truth. `outputs` are its head's."""
+    is_known = truth.is_known
+    groups = {name: column.only(is_known) for name, column in groups.items()}
+    return truth.target.outcomes(truth.values[is_known], outputs[is_known], identities[is_known], groups)
 
 
 def _same_model_everywhere(run: Path, ranks: Ranks) -> StoredModel:
@@ -74,9 +105,11 @@ def _same_model_everywhere(run: Path, ranks: Ranks) -> StoredModel:
             return model
 
 
-def _predict(
+def predict_rows(
     task: Task, image_size: int, faces: FaceSet, selection: Selection, settings: EvaluateSettings, ranks: Ranks
-) -> NDArray[np.float32]:
+) -> Outputs:
+    """The model's outputs for the selected rows, computed by all ranks together."""
+
     def make_prefetcher(loader: str) -> Prefetcher:
         return Prefetcher(
             faces.index,
@@ -93,7 +126,8 @@ def _predict(
     prefetcher = ranks.following_main(make_prefetcher, str(settings.loader), lambda made: made.decoder.name)
     batches = prefetcher.once(selection.rows, ranks.rank, ranks.count)
     with closing(Progress("Scored", "images")) as progress:
-        return probabilities(task, batches, selection.rows, ranks, progress)
+        width = sum(target.output_width for target in task.targets)
+        return computed_for(selection.rows, batches, task.outputs, [width], ranks, progress)
 
 
 def _add_other_readings(account: Account, outcomes: Outcomes, is_scored: Mask, is_known_person: Mask) -> None:
@@ -105,27 +139,32 @@ def _add_other_readings(account: Account, outcomes: Outcomes, is_scored: Mask, i
         account.without_seen_identities = headline(outcomes.only(is_stranger))
 
 
-def _write_predictions(out: Path, faces: FaceSet, rows: Rows, outcomes: Outcomes, on_conflict: OnConflict) -> None:
-    classes = outcomes.classes
-    header = [*OUR_COLUMNS, *(f"p_{name}" for name in classes)]
-    further = ["identity", *outcomes.groups] if faces.has_identities else list(outcomes.groups)
-    further = [name for name in further if name not in header]
+def _write_predictions(
+    out: Path,
+    faces: FaceSet,
+    selection: Selection,
+    by_head: Sequence[Outputs],
+    groups: list[str],
+    on_conflict: OnConflict,
+) -> None:
+    named = selection.is_of_several
+    header = ["key", "source"]
+    for truth in selection.truths:
+        header += [f"label_{truth.target.name}" if named else "label", *truth.target.header(named=named)]
+    further = [name for name in (["identity", *groups] if faces.has_identities else groups) if name not in header]
 
-    def lines() -> Iterator[list[object]]:
-        assert outcomes.probabilities is not None
-        records = (
-            record for table in faces.index.records(["key", "source", *further], rows) for record in table.to_pylist()
-        )
-        columns = outcomes.truth.tolist(), outcomes.predicted.tolist(), outcomes.probabilities
-        for record, truth, predicted, outputs in zip(records, *columns, strict=True):
-            rounded = [round(value, DIGITS) for value in outputs.tolist()]
-            yield [
-                record["key"],
-                record["source"],
-                classes[truth],
-                classes[predicted],
-                *rounded,
-                *map(record.get, further),
-            ]
+    def lines() -> Iterator[Cells]:
+        start = 0
+        for table in faces.index.records(["key", "source", *further], selection.rows):
+            part = slice(start, start + len(table))
+            start = part.stop
+            records = table.to_pylist()
+            rows = [[record["key"], record["source"]] for record in records]
+            for truth in selection.truths:
+                columns = truth.target.shown(truth.values[part]), truth.target.cells(by_head[truth.head][part])
+                for row, true_value, cells in zip(rows, *columns, strict=True):
+                    row += [true_value, *cells]
+            for row, record in zip(rows, records, strict=True):
+                yield [*row, *map(record.get, further)]
 
     evaluations.write_predictions(out, [*header, *further], lines(), on_conflict)

@@ -7,7 +7,7 @@ import numpy as np
 from dist_train.data.faces import FaceSet
 from dist_train.data.splitting.names import HOLDOUT
 from dist_train.evaluation import not_scored
-from dist_train.evaluation.selection import Mask, NothingToScore, Selection, splits_of_run
+from dist_train.evaluation.selection import Mask, NothingToScore, Selection, Truth, splits_of_run
 from dist_train.models.store import SEEN, StoredModel
 from dist_train.provenance.seen import SeenRecord
 from dist_train.scores.types import Account, IdentityOverlap
@@ -43,15 +43,16 @@ def _caveat(record: SeenRecord, fingerprint: str) -> str | None:
     return None
 
 
-def account_for(selection: Selection, overlap: Overlap, is_scored: Mask) -> Account:
-    """What the scores say of the images that were not scored, and of those that flatter the model."""
-    left_out = selection.left_out | {"seen": int((~is_scored).sum())}
+def account_for(selection: Selection, truth: Truth, overlap: Overlap, may_be_scored: Mask) -> Account:
+    """What one label's scores say of the images that were not scored, and of those that flatter the model."""
+    is_scored = truth.is_known & may_be_scored
+    left_out = truth.left_out | {"seen": int((truth.is_known & ~may_be_scored).sum())}
     listed = not_scored.listed(left_out)
     if not is_scored.any():
         raise NothingToScore(
             f"No image of {selection.split} can be scored ({listed}). Add --include-seen to score those."
         )
-    notes = [f"Not scored: {listed}." if listed else "Every image of the split was scored.", *selection.notes]
+    notes = [f"Not scored: {listed}." if listed else "Every image of the split was scored.", *truth.notes]
     if overlap.caveat:
         notes.append(overlap.caveat)
 
@@ -64,7 +65,7 @@ def account_for(selection: Selection, overlap: Overlap, is_scored: Mask) -> Acco
     if people.images:
         notes.append(f"{people.images:,} scored images show {people.identities:,} identities that the model has seen.")
     return Account(
-        label=selection.label,
+        label=truth.label,
         split=selection.split,
         not_scored=left_out,
         overlap_checked=not overlap.caveat,

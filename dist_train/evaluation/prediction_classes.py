@@ -13,7 +13,6 @@ from shards.errors import InputError, unknown_name
 from shards.format import MAX_CLASSES
 from shards.labels import ages
 from shards.tables import name_key
-from shards.tables.names import HIGHEST_CODE
 
 SUM_TOLERANCE = 0.05  # Probabilities that were rounded for show need not add up to exactly 1.
 MAX_EXAMPLES = 8  # in a message
@@ -56,8 +55,6 @@ def _classes_in_use(table: PredictionTable, class_map: Mapping[str, str | None])
     names = natural_order(spellings.values())
     if ages.are_apart(names):  # They cannot be other names for each other.
         return ages.completed(names)
-    if is_in_years(table):
-        return names
 
     true_keys = {name_key(name) for name in true_names}
     predicted_keys = {name_key(name) for name in predicted_names}
@@ -71,12 +68,6 @@ def _classes_in_use(table: PredictionTable, class_map: Mapping[str, str | None])
             "give --class-map a file of `true: predicted` lines. If not, list all the classes with --classes." + hint
         )
     return names
-
-
-def is_in_years(table: PredictionTable) -> bool:
-    """Tell whether both the truth and the predictions are amounts, such as ages, and not the numbers of classes."""
-    names = [*table.truth.names, *table.predicted.names]
-    return table.is_amount and all(map(ages.is_years, names)) and any(float(name) > HIGHEST_CODE for name in names)
 
 
 def class_numbers(column: Column, classes: Sequence[str], class_map: Path | None) -> NDArray[np.int16]:

@@ -1,5 +1,6 @@
 """Finding the true and the predicted class among the columns of a table of predictions."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from shards.errors import InputError, unknown_name
 from shards.labels.choices import ColumnChoices
 from shards.labels.roles import FILE_COLUMNS
-from shards.tables import name_key
+from shards.tables import is_quantity, name_key
 from shards.tables.column import Column
 from shards.tables.table import Table
 
@@ -16,12 +17,17 @@ TRUTH_NAMES = ("label", "truth", "true", "y_true", "true_label", "target", "actu
 PREDICTED_NAMES = ("predicted", "prediction", "pred", "y_pred", "predicted_label")
 FAIRFACE_CROP = "face_name_align"  # The column by which FairFace's script names its crops.
 KEYS = ("key", *FILE_COLUMNS, "source", FAIRFACE_CROP)  # The columns that may name an image.
+OUR_PREFIX = "predicted_"  # Before each label's name, where there are several.
 HEADER_KEYS = frozenset((*TRUTH_NAMES, *PREDICTED_NAMES, *KEYS))
 
 # The names of such columns that also name their label, as `dominant_race` and `gender_true` do.
 _PREDICTED_OF = re.compile(r"(?:predicted|prediction|pred|dominant|estimated)_(.+)|(.+)_(?:predicted|prediction|pred)")
 _TRUTH_OF = re.compile(r"(?:true|truth|label|actual|real|gt)_(.+)|(.+)_(?:true|truth|label|actual|gt)")
 _OTHER_NAME = {"age_group": "age", "age": "age_group"}
+
+
+class NoTruth(InputError):
+    """There is nothing that a label's predictions could be scored against."""
 
 
 class ClassColumns(NamedTuple):
@@ -55,9 +61,8 @@ def columns_in_one_table(table: Table, label: str | None, choices: ColumnChoices
     if not predicted and not (label in table.columns and FAIRFACE_CROP in table.columns):
         raise _lacks(table, "predictions", "Call it `predicted`, or name it with --columns predicted=COLUMN")
     if not truth or not predicted:
-        raise _lacks(
-            table, f"true {label or 'classes'}", "Name it with --label, or another table of them with --labels"
-        )
+        remedy = "Name it with --label, or another table of them with --labels"
+        raise NoTruth(str(_lacks(table, f"true {label or 'classes'}", remedy)))
     return ClassColumns(truth, predicted)
 
 
@@ -69,7 +74,10 @@ def columns_in_two_tables(
     if label and label not in truths and list(truths) == ["label"]:  # A list does not say what its label is.
         return ClassColumns("label", columns_in_two_tables(table, {label: truths["label"]}, label, choices).predicted)
     if label and label not in truths:
-        raise unknown_name("label in --labels called", label, truths)
+        other_name = _OTHER_NAME.get(label, label)
+        if other_name not in truths or OUR_PREFIX + label not in table.columns:
+            raise NoTruth(str(unknown_name("label in --labels called", label, truths)))
+        return ClassColumns(other_name, choices.column("predicted", table.columns) or OUR_PREFIX + label)
     predicted_of = _by_label(_PREDICTED_OF, table.columns, but=PREDICTED_NAMES)
     own_columns = {}  # For each label that the table predicts by name.
     for name in truths:
@@ -82,12 +90,28 @@ def columns_in_two_tables(
     general = named or _first(PREDICTED_NAMES, table)
     if not label:
         fitting = _labels_that_fit(table[general], truths) if general else list(own_columns)
+        if general and range_columns(table, general):
+            fitting = [name for name in truths if is_quantity(name, are_whole=True, largest=math.inf)]
         label = _only_label(fitting or list(truths), table)
     is_marked = label in own_columns and own_columns[label] in predicted_of.values()
     predicted = named or (own_columns[label] if label and is_marked else general or own_columns.get(label or ""))
     if not label or not predicted:
         raise _lacks(table, f"predictions of {label}", "Name it with --columns predicted=COLUMN")
     return ClassColumns(label, predicted)
+
+
+def labels_predicted(table: Table) -> list[str]:
+    """Return the labels of a table that has several, each in a column `predicted_<label>`. Otherwise there are none."""
+    names = [name.removeprefix(OUR_PREFIX) for name in table.columns if name.startswith(OUR_PREFIX)]
+    has_one_for_all = _first(PREDICTED_NAMES, table) in set(PREDICTED_NAMES) - {"predicted_label"}
+    return names if len(names) > 1 and not has_one_for_all else []
+
+
+def range_columns(table: Table, predicted: str) -> list[str]:
+    """Return the columns of the low and the high end of each predicted number, or none."""
+    suffix = predicted.removeprefix("predicted")
+    names = [f"low{suffix}", f"high{suffix}"]
+    return names if all(name in table.columns for name in names) else []
 
 
 def holds_scores(column: Column) -> bool:

@@ -46,7 +46,7 @@ def _name_among(name: str, classes: Sequence[str], true_names: Sequence[str]) ->
 
 
 def _with_years_like_the_truth(table: PredictionTable, classes: Sequence[str]) -> PredictionTable:
-    """Put predicted years into the truth's ranges, or round them if the truth is in whole years."""
+    """Put predicted years into the truth's ranges."""
     predicted = ["0" if name.startswith("-") else name for name in table.predicted.names]  # No age is below 0.
     ranges = list(classes) or ages.completed(table.truth.names, predicted)
     has_fractions = any("." in years for years in predicted)
@@ -55,10 +55,6 @@ def _with_years_like_the_truth(table: PredictionTable, classes: Sequence[str]) -
         names = [ranges[ages.nearest_range(years, ranges)] for years in predicted]
         note = "The predicted years were put into the truth's ranges, and one between two ranges into the nearer."
         return replace(table, predicted=_renamed(table.predicted, names), notes=[*table.notes, note])
-    are_whole = all(map(str.isdecimal, table.truth.names))
-    if are_whole and not classes and any(int(name) > HIGHEST_CODE for name in table.truth.names):
-        names = [str(int(float(years) + 0.5)) for years in predicted]
-        return replace(table, predicted=_renamed(table.predicted, names), is_amount=table.is_amount or has_fractions)
     return table
 
 

@@ -31,13 +31,6 @@ def _count_names(column: Column, is_counted: NDArray[np.bool_]) -> Counter[str]:
     return Counter(column.names[code] for code in codes)
 
 
-def years_note(outcomes: Outcomes) -> str:
-    """An accuracy on single years says little without their error."""
-    years = np.array(outcomes.classes, float)
-    error = np.abs(years[outcomes.predicted] - years[outcomes.truth]).mean()
-    return f"Each year counts as a class, so only an exact hit is accurate. The mean absolute error is {error:.2f}."
-
-
 def class_name_notes(outcomes: Outcomes) -> Iterator[str]:
     """Point out class names that look like mistakes.
 

@@ -8,30 +8,35 @@ from pathlib import Path
 
 import numpy as np
 
+from dist_train.config.commands import PredictionsSettings
+from dist_train.evaluation.prediction_amounts import read_amounts
 from dist_train.evaluation.prediction_columns import (
     HEADER_KEYS,
     KEYS,
     ROLES,
+    ClassColumns,
     columns_in_one_table,
     columns_in_two_tables,
 )
-from dist_train.evaluation.probabilities import PREFIX, Probabilities, read_probabilities
+from dist_train.evaluation.probabilities import PREFIX, Probabilities, probability_columns, read_probabilities
 from dist_train.evaluation.truth import pair_with_truth
+from dist_train.scores.outcomes import Amounts
 from dist_train.scores.outcomes import Column as Categories
 from shards.errors import unknown_name
 from shards.groups import Ints
 from shards.labels import ages
+from shards.labels.bands import Bands
 from shards.labels.choices import ColumnChoices
 from shards.labels.synonyms import are_answers
 from shards.labels.values import is_minus_one_a_gap
-from shards.tables import cell_value, identity_columns, is_quantity, name_key
+from shards.tables import cell_value, identity_columns, name_key
 from shards.tables.column import NONE, Column
 from shards.tables.grouping import numbered
 from shards.tables.reading import read_table
 from shards.tables.table import Table
 from shards.tables.values import with_ranges_restored
 
-OUR_COLUMNS = ["key", "source", "label", "predicted"]  # The first columns of the tables that `evaluate` writes.
+_OUR_HEADER = re.compile(r"key source label\S* predicted\S* (p_|low)")  # How the tables of `evaluate` begin.
 
 # The columns that tell a photo's faces apart.
 _FACE_COLUMN = re.compile(r"[xywh]_?(\d|min|max)?|left|top|right|bottom|.*(face|box|region).*")
@@ -43,7 +48,7 @@ class PredictionTable:
 
     path: Path
     truth_column: str
-    is_amount: bool  # Whether the label's name, or a column's, says that numbers in it are amounts such as ages.
+    amounts: Amounts | None  # If both are numbers, with NaN for a gap. The classes are then their bands.
     truth: Categories
     predicted: Categories
     groups: dict[str, Categories]  # The columns to group by.
@@ -53,20 +58,25 @@ class PredictionTable:
     notes: list[str]  # On how the cells were read.
 
 
-def parse_table(
-    path: Path,
-    label: str | None,
-    by: Sequence[str],
-    classes: Sequence[str],
-    truth_paths: Sequence[Path] = (),
-    column_roles: Sequence[str] = (),
-) -> PredictionTable:
-    """Read the table at `path`, refusing one that lists a face twice. The arguments are those of `read_predictions`."""
-    label = label and name_key(label)
-    group_names = [name_key(name) for name in by]
-    choices = ColumnChoices(column_roles, filter(None, [label, *group_names]), ROLES)
+def open_table(path: Path, label: str | None, by: Sequence[str], column_roles: Sequence[str]) -> Table:
+    """Read the table at `path`, whose header is known by the usual names of columns and by the user's."""
+    choices = _choices(label, by, column_roles)
+    return read_table(path, {*HEADER_KEYS, *choices.role_of, *choices.wanted_labels})
+
+
+def _choices(label: str | None, by: Sequence[str], column_roles: Sequence[str]) -> ColumnChoices:
+    choices = ColumnChoices(column_roles, filter(None, [label, *by]), ROLES)
     choices.wanted_labels.update(choices.columns("truth", choices.role_of))
-    table = read_table(path, {*HEADER_KEYS, *choices.role_of, *choices.wanted_labels})
+    return choices
+
+
+def parse_table(table: Table, label: str | None, settings: PredictionsSettings) -> PredictionTable:
+    """Read one label of a table, refusing one that lists a face twice. `label` takes the place of --label."""
+    path, classes = Path(settings.predictions), settings.classes
+    truth_paths = [Path(name) for name in settings.labels]
+    label = label and name_key(label)
+    group_names = [name_key(name) for name in settings.by]
+    choices = _choices(label, group_names, settings.columns)
     people = choices.columns("identity", table.columns)
     people += identity_columns(name for name in table.columns if name != label)
     identities = table[people[0]] if people else Column.filled(None, len(table))
@@ -88,35 +98,57 @@ def parse_table(
         _refuse_repeats(table, group_names, [names.truth, *people[:1]])
         rows, notes, of_truth = np.arange(len(table)), [], {}
 
-    columns = {name: column.take(rows) for name, column in table.columns.items()} | of_truth
-    for name in group_names:
-        if name not in columns:
-            raise unknown_name(f"column in {path} called", name, columns)
-    truth, predicted = columns[names.truth].compacted(), table[names.predicted].take(rows).compacted()
+    def column_called(*alternatives: str) -> Column:
+        for name in alternatives:
+            if name in of_truth or name in table.columns:
+                return (of_truth[name] if name in of_truth else table[name].take(rows)).compacted()
+        raise unknown_name(f"column in {path} called", alternatives[0], [*table.columns, *of_truth])
 
-    # We write every cell as it is meant. In anyone's table, so is the name of a class that is known to exist.
-    stated_classes = {name.removeprefix(PREFIX) for name in table.columns if name.startswith(PREFIX)}
-    is_our_table = list(table.columns)[: len(OUR_COLUMNS)] == OUR_COLUMNS and bool(stated_classes)
-    stated_classes.update(map(name_key, classes))
-    reader = _CellReader(lambda cell: name_key(cell) in stated_classes, notes, beside=[truth, predicted])
-    true_classes, predicted_classes = reader.read(names.truth, truth), reader.read(names.predicted, predicted)
-    reader = _CellReader(lambda _: is_our_table, notes)
-    probabilities = read_probabilities(
-        table, names.predicted, [*true_classes.names, *predicted_classes.names, *classes]
-    )
-    no_row = np.full((1, len(probabilities.classes)), np.nan, np.float32)
+    groups = {name: column_called(name, f"label_{name}") for name in group_names}
+    truth = column_called(names.truth)
+    may_be_amounts = not classes and not settings.class_map
+    amounts = read_amounts(table, rows, truth, names, label, notes) if may_be_amounts else None
+    if amounts:
+        bands = Bands.of(amounts.truth[~np.isnan(amounts.truth)])
+        true_classes = Categories(bands.names, bands.codes(amounts.truth))
+        predicted_classes = Categories(bands.names, bands.codes(amounts.predicted))
+        probabilities = Probabilities([], np.empty((len(rows), 0), np.float32))
+    else:
+        true_classes, predicted_classes, probabilities = _read_classes(table, rows, truth, names, classes, notes)
+
+    reader = _CellReader(lambda _: _is_ours(table), notes)
     return PredictionTable(
         path=path,
         truth_column=names.truth,
-        is_amount=any(is_quantity(name, are_whole=True, largest=np.inf) for name in (label or "", *names)),
+        amounts=amounts,
         truth=true_classes,
         predicted=predicted_classes,
-        groups={name: reader.read(name, columns[name].compacted()) for name in group_names},
+        groups={name: reader.read(name, column) for name, column in groups.items()},
         identities=reader.read(people[0] if people else "identity", identities, are_classes=False).codes,
         keys={name: table[name].take(rows) for name in KEYS if name in table.columns},
-        probabilities=probabilities._replace(values=np.concatenate([probabilities.values, no_row])[rows]),
+        probabilities=probabilities,
         notes=notes,
     )
+
+
+def _is_ours(table: Table) -> bool:
+    """We write every cell as it is meant."""
+    return bool(_OUR_HEADER.match(" ".join(list(table.columns)[:5])))
+
+
+def _read_classes(
+    table: Table, rows: Ints, truth: Column, names: ClassColumns, classes: Sequence[str], notes: list[str]
+) -> tuple[Categories, Categories, Probabilities]:
+    """Return the truth, the predictions and their probabilities. A class that is known to exist is taken literally."""
+    predicted = table[names.predicted].take(rows).compacted()
+    stated_classes = set(map(name_key, [*probability_columns(table, names.predicted), *classes]))
+    reader = _CellReader(lambda cell: name_key(cell) in stated_classes, notes, beside=[truth, predicted])
+    true_classes, predicted_classes = reader.read(names.truth, truth), reader.read(names.predicted, predicted)
+    in_use = [*true_classes.names, *predicted_classes.names, *classes]
+    probabilities = read_probabilities(table, names.predicted, in_use)
+    no_row = np.full((1, len(probabilities.classes)), np.nan, np.float32)
+    of_rows = np.concatenate([probabilities.values, no_row])[rows]
+    return true_classes, predicted_classes, probabilities._replace(values=of_rows)
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

@@ -1,25 +1,25 @@
 """Reading a table of predictions, ours or anyone's, into outcomes that can be scored. See docs/evaluation.md."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dist_train.config.commands import PredictionsSettings
 from dist_train.config.yaml_files import read_class_map
 from dist_train.evaluation.matching import BETWEEN, UNMAPPED
-from dist_train.evaluation.prediction_classes import class_numbers, class_probabilities, is_in_years, model_classes
-from dist_train.evaluation.prediction_columns import KEYS
+from dist_train.evaluation.prediction_classes import class_numbers, class_probabilities, model_classes
+from dist_train.evaluation.prediction_columns import NoTruth, labels_predicted
 from dist_train.evaluation.prediction_names import with_shared_names
-from dist_train.evaluation.prediction_notes import class_name_notes, unpredicted_notes, years_note
-from dist_train.evaluation.prediction_table import OUR_COLUMNS, PredictionTable, parse_table
+from dist_train.evaluation.prediction_notes import class_name_notes, unpredicted_notes
+from dist_train.evaluation.prediction_table import PredictionTable, open_table, parse_table
 from dist_train.scores.outcomes import Outcomes
 from shards.errors import InputError
 from shards.groups import Ints
 from shards.labels import ages
-
-__all__ = ["KEYS", "OUR_COLUMNS", "ScorableTable", "read_predictions"]
+from shards.tables import name_key
 
 
 @dataclass
@@ -33,53 +33,68 @@ class ScorableTable:
     notes: list[str]  # Warnings for the user.
 
 
-def read_predictions(
-    path: Path,
-    label: str | None = None,
-    by: Sequence[str] = (),
-    classes: Sequence[str] = (),
-    class_map: Path | None = None,
-    ordered: bool = False,
-    truth_paths: Sequence[Path] = (),
-    column_roles: Sequence[str] = (),
-) -> ScorableTable:
-    """Read a table of predictions, and match its true and predicted classes to the model's.
+class PredictionsFile:
+    """A table of predictions, of one label or of several."""
 
-    `label` names the column of true classes, and `by` the columns to group the scores by. `classes` are the model's,
-    for a file that does not tell, and `ordered` says that they run from lowest to highest. `truth_paths` are
-    other tables that hold the truth, and `column_roles` the words of --columns.
-    """
-    if ordered and not classes:
-        raise InputError("--ordered needs --classes, from lowest to highest.")
-    renames = read_class_map(class_map)
-    table = with_shared_names(parse_table(path, label, by, classes, truth_paths, column_roles), classes, renames)
-    class_names = model_classes(table, classes, renames)
-    truth = class_numbers(table.truth, class_names, class_map)
-    predicted = class_numbers(table.predicted, class_names, None)
+    def __init__(self, settings: PredictionsSettings) -> None:
+        if settings.ordered and not settings.classes:
+            raise InputError("--ordered needs --classes, from lowest to highest.")
+        self._settings = settings
+        self._table = open_table(Path(settings.predictions), settings.label, settings.by, settings.columns)
+        self.labels = labels_predicted(self._table)  # Empty unless it has several.
+
+    def read(self, label: str | None) -> ScorableTable:
+        """Read one label, and match its true and predicted classes to the model's. `label` is as for --label."""
+        own_truth = f"label_{name_key(label or '')}"
+        if self.labels and own_truth in self._table.columns and not self._settings.labels:
+            label = own_truth  # A column under the label's bare name is one of --by, which is in the data's words.
+        return _scorable(parse_table(self._table, label, self._settings), self._settings)
+
+    def read_each(self, labels: Iterable[str]) -> tuple[dict[str, ScorableTable], dict[str, str]]:
+        """Read those of the labels that have a truth, and give the reason for each of the others."""
+        tables, lacking = {}, {}
+        for label in labels:
+            try:
+                tables[label] = self.read(label)
+            except NoTruth as reason:
+                lacking[label] = reason
+            except InputError as error:
+                raise InputError(f"For {label}: {error} --label scores one label at a time.") from None
+        if not tables:
+            raise next(iter(lacking.values()))
+        return tables, {label: str(reason) for label, reason in lacking.items()}
+
+
+def _scorable(table: PredictionTable, settings: PredictionsSettings) -> ScorableTable:
+    path, classes = table.path, settings.classes
+    class_map = Path(settings.class_map) if settings.class_map else None
+    if table.amounts:
+        class_names, truth, predicted = list(table.truth.names), table.truth.codes, table.predicted.codes
+    else:
+        renames = read_class_map(class_map)
+        table = with_shared_names(table, classes, renames)
+        class_names = model_classes(table, classes, renames)
+        truth = class_numbers(table.truth, class_names, class_map)
+        predicted = class_numbers(table.predicted, class_names, None)
 
     has_truth = truth >= 0
     is_scored = has_truth & (predicted >= 0)
     is_unpredicted = has_truth & (predicted < 0)
     if not is_scored.any():
-        raise InputError(f"No row of {path} has both a true and a predicted class that can be scored.")
+        raise NoTruth(f"No row of {path} has both a true and a predicted class that can be scored.")
 
-    are_years = is_in_years(table) and all(map(ages.is_years, class_names))
-    outcomes = Outcomes(
-        classes=class_names,
-        order=ages.class_order(
-            class_names, ordinal=ordered or (are_years and class_names == sorted(class_names, key=float))
-        ),
-        truth=truth[is_scored],
-        predicted=predicted[is_scored],
-        identities=_identities(table)[is_scored],
-        probabilities=class_probabilities(table, class_names, is_scored),
-        groups={name: column.only(is_scored) for name, column in table.groups.items()},
-    )
-    notes = [
-        *table.notes,
-        *unpredicted_notes(table, has_truth, is_unpredicted),
-        *([years_note(outcomes)] if are_years else class_name_notes(outcomes)),
-    ]
+    identities = _identities(table)[is_scored]
+    groups = {name: column.only(is_scored) for name, column in table.groups.items()}
+    notes = [*table.notes, *unpredicted_notes(table, has_truth, is_unpredicted)]
+    if table.amounts:
+        outcomes = Outcomes.of_amounts(table.amounts.only(is_scored), identities, groups)
+    else:
+        order = ages.class_order(class_names, ordinal=settings.ordered)
+        probabilities = class_probabilities(table, class_names, is_scored)
+        outcomes = Outcomes(
+            class_names, order, truth[is_scored], predicted[is_scored], identities, probabilities, groups
+        )
+        notes += class_name_notes(outcomes)
     if (truth == BETWEEN).any() and not classes:
         notes.append(
             "If the model has ranges that it never predicted, list them all with --classes, to score those too."

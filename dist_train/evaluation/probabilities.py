@@ -1,14 +1,14 @@
 """Reading each class's probability from a table of predictions, as we, FairFace's script and DeepFace write it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dist_train.evaluation.prediction_columns import FAIRFACE_CROP, holds_scores
+from dist_train.evaluation.prediction_columns import FAIRFACE_CROP, OUR_PREFIX, holds_scores, labels_predicted
 from shards.labels import ages
 from shards.tables import name_key
 from shards.tables.column import Column
@@ -51,16 +51,27 @@ def read_probabilities(table: Table, predicted: str, classes_in_use: Collection[
         return _from_objects(table[label])
     if label != predicted and (flattened := _columns_by_class(table, f"{label}.")):  # As pandas flattens those.
         return Probabilities(list(flattened), _matrix(table, flattened.values()) / _PERCENT)
-    return _from_columns(table, set(map(name_key, classes_in_use)))
+    return _from_columns(table, probability_columns(table, predicted), set(map(name_key, classes_in_use)))
+
+
+def probability_columns(table: Table, predicted: str) -> dict[str, str]:
+    """Return the columns `p_<label>_<class>` of the label in the column `predicted`, or else `p_<class>`, by class."""
+    label = predicted.removeprefix(OUR_PREFIX)
+    others = [other for other in labels_predicted(table) if other != label]
+    own = _columns_by_class(table, f"{PREFIX}{label}_") if label != predicted else {}
+    if own:
+        others = [other for other in others if other.startswith(f"{label}_")]  # Such as `age_group`, beside `age`.
+    of_others = tuple(f"{PREFIX}{other}_" for other in others)
+    columns = own or _columns_by_class(table, PREFIX)
+    return {name: column for name, column in columns.items() if not column.startswith(of_others)}
 
 
 def _columns_by_class(table: Table, prefix: str) -> dict[str, str]:
     return {table.headings[name][len(prefix) :]: name for name in table.columns if name.startswith(prefix)}
 
 
-def _from_columns(table: Table, keys_in_use: Collection[str]) -> Probabilities:
+def _from_columns(table: Table, columns: Mapping[str, str], keys_in_use: Collection[str]) -> Probabilities:
     """A column such as `p_value` is no class. One that no row names is a class only if the others' sum needs it."""
-    columns = _columns_by_class(table, PREFIX)
     numbers = {}
     for class_name, column in columns.items():
         if name_key(class_name) in keys_in_use:

@@ -1,30 +1,35 @@
 """Choosing the rows of a shard set that a model can be scored on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.config.commands import EvaluateSettings
 from dist_train.config.sections import SplitSettings
+from dist_train.config.yaml_files import read_class_map
 from dist_train.data.faces import FaceSet
 from dist_train.data.index import Rows
 from dist_train.data.splitting.names import SplitNames, choose_splits
 from dist_train.data.splitting.splits import Splits
 from dist_train.evaluation import not_scored
 from dist_train.evaluation.framing import match_framing
-from dist_train.evaluation.matching import BETWEEN, UNMAPPED, label_for, match_classes
+from dist_train.evaluation.matching import Matched, label_for, match_label
 from dist_train.models.metadata import ModelMetadata
 from dist_train.models.store import StoredModel
 from dist_train.provenance.framing import training_framing
 from dist_train.provenance.seen import NO_IDENTITY, hashes_of
 from dist_train.scores.audit import uneven_loss
+from dist_train.tasks.target import Number, Target
 from shards.errors import InputError
 from shards.format import Summary
+from shards.labels import ages
 from shards.reasons import NOT_LISTED
 from shards.tables import name_key
+from shards.tables.names import is_age
 
 Mask = NDArray[np.bool_]
 
@@ -33,77 +38,147 @@ class NothingToScore(InputError):
     """Every image of the split is left out."""
 
 
-@dataclass
-class Selection:
-    """The rows of a split that have one of the model's classes, and an account of the others."""
+class Truth(NamedTuple):
+    """What one of a model's heads is scored against."""
 
-    rows: Rows
-    truth: NDArray[np.int16]  # The model's class numbers.
-    sources: NDArray[np.int64]  # The hashes of the source files.
-    identities: NDArray[np.int64]  # An image of nobody known has a number of its own.
-    label: str
-    split: str
-    zoom: float
-    is_own_test: bool  # Whether it is a split that the dataset brought, and that the run did not use.
+    head: int  # Its position in the model.
+    label: str  # The data's name for it.
+    target: Target  # What reads the head's outputs as that label.
+    values: NDArray[np.float32]  # For each selected row, a number or the position of a class; NaN if it has none.
     left_out: dict[str, int]  # By reason.
     notes: list[str]
 
+    @property
+    def is_known(self) -> Mask:
+        return ~np.isnan(self.values)
+
+
+@dataclass
+class Selection:
+    """The rows of a split that can be scored on any of a model's labels, and an account of the others."""
+
+    rows: Rows
+    truths: list[Truth]
+    sources: NDArray[np.int64]  # The hashes of the source files.
+    identities: NDArray[np.int64]  # An image of nobody known has a number of its own.
+    split: str
+    zoom: float
+    is_own_test: bool  # Whether it is a split that the dataset brought, and that the run did not use.
+    is_of_several: bool  # Whether several labels were to be scored, however many can be.
+    labels_left_out: dict[str, str]  # With the reason for each.
+
     def only(self, wanted: Mask) -> "Selection":
-        columns = {name: getattr(self, name)[wanted] for name in ("rows", "truth", "sources", "identities")}
-        return replace(self, **columns)
+        truths = [truth._replace(values=truth.values[wanted]) for truth in self.truths]
+        columns = {name: getattr(self, name)[wanted] for name in ("rows", "sources", "identities")}
+        return replace(self, truths=truths, **columns)
 
 
 def splits_of_run(metadata: ModelMetadata, faces: FaceSet) -> Splits | None:
     """The rows that a model's run trained, validated and was tested on, if that was on this shard set."""
     if faces.fingerprint != metadata.data.fingerprint:
         return None
-    return Splits(faces, faces.label(metadata.label), metadata.data.split_settings(), metadata.data.split_version)
+    labels = faces.labels(metadata.label_names)
+    return Splits(faces, labels, metadata.data.split_settings(), metadata.data.split_version)
 
 
-def select(model: StoredModel, faces: FaceSet, settings: EvaluateSettings) -> Selection:
-    """Choose the split, match its classes and its framing to the model's, and count what that leaves out."""
+def select(
+    model: StoredModel, faces: FaceSet, settings: EvaluateSettings, heads: Sequence[int] | None = None
+) -> Selection:
+    """Choose the split, match its labels and its framing to the model's, and count what that leaves out.
+
+    `heads` are the positions of the labels that are wanted, in place of --label.
+    """
     metadata = model.metadata
-    label = faces.label(settings.label or label_for(metadata.label, metadata.classes, faces.data))
+    pairs = _paired_labels(metadata, faces, settings.label, heads)
     run_splits = splits_of_run(metadata, faces)
-    names = run_splits.names if run_splits else choose_splits(faces.data, label.name, SplitSettings())
+    names = run_splits.names if run_splits else choose_splits(faces.data, [], SplitSettings())
     split = settings.split or _default_split(faces, names, is_training_set=run_splits is not None)
-    all_rows = run_splits.rows(split) if run_splits else faces.index.rows_in([split])
-    rows = label.known(all_rows)
+    rows = run_splits.rows(split) if run_splits else faces.index.rows_in([split])
 
-    class_counts = dict(zip(label.classes, label.counts(rows), strict=True))
-    matches = match_classes(class_counts, metadata.classes, Path(settings.class_map) if settings.class_map else None)
-    truth = matches[label.codes[rows]]
+    truths, refusals = [], {}
+    for head, class_map in _class_maps(pairs, faces, settings.class_map).items():
+        try:
+            label = faces.label(pairs[head])
+            matched = match_label(metadata.labels[head], label, rows, class_map)
+            truths.append(_truth(head, label.name, matched, faces.manifest.summary, split, settings.by))
+        except InputError as refusal:
+            refusals[metadata.labels[head].name] = refusal
+    if not truths:
+        raise next(iter(refusals.values()))
+
     reframing = match_framing(training_framing(model), metadata.data.fingerprint, faces, settings.face_ratio)
-
-    summary = faces.manifest.summary
-    left_out = {
-        "rejected": _rejected_in(summary, [split]),
-        "unlabelled": len(all_rows) - len(rows),
-        "unmapped": int((truth == UNMAPPED).sum()),
-    }
-    if (matches == BETWEEN).any():
-        left_out["between_ranges"] = int((truth == BETWEEN).sum())
-    if not (truth >= 0).any():
-        raise NothingToScore(f"No image of {split} can be scored ({not_scored.listed(left_out) or 'it is empty'}).")
-
     is_datasets_own = split in faces.data.splits
-    notes = [reframing.note, _note_on_unplaced(summary, [] if is_datasets_own else names.train)]
-    if left_out["rejected"]:
-        notes += _notes_on_uneven_rejections(summary, [label.name, *map(name_key, settings.by)])
+    notes = [reframing.note, _note_on_unplaced(faces.manifest.summary, [] if is_datasets_own else names.train)]
     was_used_by_run = run_splits is not None and split in (*names.train, names.validation)
-    hashes = hashes_of(faces.index, rows)
+    is_usable = np.any([truth.is_known for truth in truths], axis=0)
+    hashes = hashes_of(faces.index, rows[is_usable])
     return Selection(
-        rows=rows,
-        truth=truth,
+        rows=rows[is_usable],
+        truths=[
+            truth._replace(values=truth.values[is_usable], notes=[*filter(None, notes), *truth.notes])
+            for truth in truths
+        ],
         sources=hashes.sources,
         identities=np.where(hashes.identities == NO_IDENTITY, hashes.sources, hashes.identities),
-        label=label.name,
         split=split,
         zoom=reframing.zoom,
         is_own_test=is_datasets_own and not was_used_by_run,
-        left_out=left_out,
-        notes=[note for note in notes if note],
-    ).only(truth >= 0)
+        is_of_several=len(pairs) > 1,
+        labels_left_out={name: str(refusal) for name, refusal in refusals.items()},
+    )
+
+
+def _paired_labels(
+    metadata: ModelMetadata, faces: FaceSet, wanted: str | None, heads: Sequence[int] | None
+) -> dict[int, str]:
+    """The data's label for each head that is to be scored. `wanted` is --label."""
+    usual = {position: label_for(head, faces.data) for position, head in enumerate(metadata.labels)}
+    if not wanted:
+        return {head: usual[head] for head in heads or usual}
+    of_model, is_pair, of_data = wanted.partition("=")
+    if is_pair and name_key(wanted) not in faces.manifest.labels:
+        return {metadata.position_of(of_model): of_data}
+    if len(usual) == 1:
+        return {0: wanted}
+    if name_key(wanted) in metadata.label_names:
+        head = metadata.position_of(wanted)
+        return {head: usual[head]}
+    label = faces.label(wanted)
+    fitting = [head for head, name in usual.items() if name == label.name]
+    if not fitting and ages.spans(label.classes):
+        fitting = [position for position, head in enumerate(metadata.labels) if head.scale and is_age(head.name)]
+    if len(fitting) != 1:
+        raise InputError(
+            f"The model predicts {', '.join(metadata.label_names)}. Say which of those is the data's {label.name}, as "
+            f"in --label {metadata.label}={label.name}"
+        )
+    return {fitting[0]: label.name}
+
+
+def _class_maps(pairs: Mapping[int, str], faces: FaceSet, class_map: str | None) -> dict[int, Path | None]:
+    """Among several labels, a class map is for those that have all the classes that it names."""
+    path = Path(class_map) if class_map else None
+    if not path or len(pairs) == 1:
+        return dict.fromkeys(pairs, path)
+    mapped = read_class_map(path).keys()
+    labels = faces.manifest.labels
+    fitting = [
+        head for head, name in pairs.items() if name in labels and mapped <= set(map(name_key, labels[name].classes))
+    ]
+    if not fitting:
+        raise InputError(f"No label has all the classes that {path} names. Score one label at a time, with --label.")
+    return {head: path if head in fitting else None for head in pairs}
+
+
+def _truth(head: int, label: str, matched: Matched, summary: Summary, split: str, by: Sequence[str]) -> Truth:
+    left_out = {"rejected": _rejected_in(summary, [split]), **matched.left_out}
+    if np.isnan(matched.values).all():
+        raise NothingToScore(f"No image of {split} can be scored ({not_scored.listed(left_out) or 'it is empty'}).")
+    notes = [matched.note]
+    if left_out["rejected"]:
+        by_class = [] if isinstance(matched.target, Number) else [label]
+        notes += _notes_on_uneven_rejections(summary, [*by_class, *map(name_key, by)])
+    return Truth(head, label, matched.target, matched.values, left_out, [note for note in notes if note])
 
 
 def _default_split(faces: FaceSet, names: SplitNames, *, is_training_set: bool) -> str:

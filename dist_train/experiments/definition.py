@@ -12,7 +12,18 @@ from dist_train.config.yaml_files import read_mapping, setting_name, settings_in
 from shards.common.options import FolderName, Settings, ValueHint
 from shards.errors import InputError, unknown_name
 
-Measure = Literal["accuracy", "balanced_accuracy", "one_off_accuracy", "per_class", "error", "batch_time"]
+Measure = Literal[
+    "accuracy",
+    "balanced_accuracy",
+    "one_off_accuracy",
+    "mae",
+    "within_5",
+    "signed_error",
+    "range_coverage",
+    "per_class",
+    "error",
+    "batch_time",
+]
 
 
 def _as_list(value: Any) -> Any:

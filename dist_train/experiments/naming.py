@@ -27,7 +27,7 @@ class RunNamer:
         self._final_names: dict[str, str] = {}  # Studies that share a run may ask for it in other words.
 
     def plan_run(
-        self, flags: dict[str, Any], request: TrainRequest, label: str, fingerprint: str, axes: Set[str]
+        self, flags: dict[str, Any], request: TrainRequest, label: str | list[str], fingerprint: str, axes: Set[str]
     ) -> tuple[str, PlannedRun]:
         """The name and the task of the run with these flags, on the data with that fingerprint."""
         settings = request.settings

@@ -8,15 +8,18 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dist_train.config import templates
 from dist_train.config.recipes import TrainRequest
 from dist_train.config.training import TrainSettings
 from dist_train.data.faces import FaceSet
 from dist_train.data.framing import zoom_for
+from dist_train.data.labels import Labels
 from dist_train.data.splitting.names import choose_splits
 from dist_train.data.storage.remote import is_url
 from dist_train.evaluation.framing import match_framing
-from dist_train.evaluation.matching import label_for, match_classes
+from dist_train.evaluation.matching import label_for, match_label
 from dist_train.experiments.definition import ExperimentSettings, Study, read_definition
 from dist_train.experiments.folder import (
     SCORED_ON,
@@ -28,6 +31,8 @@ from dist_train.experiments.folder import (
 )
 from dist_train.experiments.naming import NO_EFFECT_ON_RESULT, RunNamer
 from dist_train.models import backbones
+from dist_train.models.metadata import Head
+from dist_train.tasks.scales import scale_for
 from dist_train.training.initial_weights import RANDOM
 from shards.errors import InputError, as_flag, unknown_name, without_folders, without_secrets
 
@@ -232,17 +237,33 @@ class _Planner:
         edits_to_recipes = {name: getattr(request.settings, name) for name in sorted(request.edited)}
         return edits_to_recipes | flags
 
-    def _check_run(self, settings: TrainSettings, faces: FaceSet, score_on: list[str]) -> str:
-        """Refuse a run that could not be trained or scored. Return the name of its label."""
+    def _check_run(self, settings: TrainSettings, faces: FaceSet, score_on: list[str]) -> str | list[str]:
+        """Refuse a run that could not be trained or scored. Return its --label, as the data spells it."""
         backbones.architecture(settings.backbone)
-        label = faces.label(settings.label)
-        if not choose_splits(faces.data, label.name, settings).test:
+        splits = choose_splits(faces.data, [], settings)
+        labels = faces.labels(settings.label_names, splits.train)
+        if not splits.test:
             raise InputError(
                 f"{faces.name} has no test split, so there would be nothing to tabulate. Set `test_split`."
             )
         for name in score_on:
             other = self.datasets[name]
-            other_label = other.label(label_for(label.name, label.classes, other.data))
-            match_classes(dict.fromkeys(other_label.classes, 1), label.classes, None)
+            _check_scorable(labels, other)
             match_framing(faces.framing.reframed(settings.face_ratio), faces.fingerprint, other, None)
-        return label.name
+        return labels.names if len(labels.names) > 1 else labels.first.name
+
+
+def _check_scorable(labels: Labels, other: FaceSet) -> None:
+    """Refuse a dataset on which none of these labels could be scored."""
+    refusals = []
+    for column in labels.columns:
+        head = Head(name=column.name, classes=column.classes)
+        if column.numeric:
+            head = Head(name=column.name, scale=scale_for(column.numbers[~np.isnan(column.numbers)]))
+        try:
+            match_label(head, other.label(label_for(head, other.data)), np.arange(len(other.index)), None)
+        except InputError as refusal:
+            refusals.append(refusal)
+        else:
+            return
+    raise refusals[0]

@@ -12,6 +12,7 @@ from dist_train.models.store import move_record_out
 from dist_train.reporting import figures, tables
 from dist_train.reporting.pages import write_page
 from dist_train.reporting.run_report import RunView, view_of
+from dist_train.scores.overview import FEW_LABELS
 from dist_train.scores.types import Scores
 from shards.common import owned
 from shards.common.owned import OnConflict
@@ -139,7 +140,7 @@ def _write_charts(folder: Path, key: str, table: StudyTable) -> str | None:
     if not panels:
         return None
     heading = ", ".join(table.header()[: len(table.axes)])
-    chart = figures.estimates(heading, labels, panels, percent=[name for name in panels if name != TIME])
+    chart = figures.estimates(heading, labels, panels, percent=table.percent_panels())
     for kind, path in paths.items():
         with owned.writing(path) as temporary:
             figures.save(chart, temporary, kind)
@@ -152,10 +153,12 @@ def _notes(study: Study, table: StudyTable, scores: Sequence[Scores | None], dev
         yield study.note
     if len(table.lines) > len(scores):
         yield f"A mean is over {study.mean_over}, ± its standard error."
-    if ERROR in panels:
+    if any(panel.endswith(ERROR) for panel in panels):
         yield "The error per class is the classes' mean ± their deviation."
     if TIME in panels:
         yield f"Times are of predicting in fp32, on {device}."
+    if any(len(of_row.labels) > FEW_LABELS for of_row in scores if of_row):
+        yield "Means are over the labels that have classes. Each run's report has all of them."
     if study.score_on:
         yield "All datasets are framed alike, as the tightest is."
     if any(any(of_row.not_scored.values()) for of_row in scores if of_row):

@@ -9,13 +9,15 @@ import numpy as np
 from dist_train.experiments.definition import Study
 from dist_train.experiments.folder import ResultRow
 from dist_train.reporting.figures import Range
-from dist_train.scores.formatting import ShownScore, show_metric
+from dist_train.scores.formatting import ShownScore, show
 from dist_train.scores.metrics import METRICS
-from dist_train.scores.types import Measures, Scores
+from dist_train.scores.overview import FEW_LABELS
+from dist_train.scores.types import Estimate, Scores
 from shards.tables import name_key
 
 PAPER = "reported by the paper"
-PER_CLASS, ERROR, TIME = "accuracy per class", "error per class", "ms for 64 images"  # Panels of the chart.
+ERROR, TIME = "error per class", "ms for 64 images"  # Panels of the chart.
+FOR_NUMBERS = {"accuracy": "mae", "balanced_accuracy": "within_5"}  # What the default columns show of a number.
 
 
 class Cell(NamedTuple):
@@ -24,6 +26,7 @@ class Cell(NamedTuple):
     panel: str  # The part of the chart that shows it.
     numbers: Range
     shown: ShownScore
+    number_format: str
 
 
 class Line(NamedTuple):
@@ -54,9 +57,10 @@ class StudyTable:
         self.lines: list[Line] = []
         self.confusions: dict[str, Confusion] = {}
 
+        has_several_labels = any(of_row.labels for of_row in scores if of_row)
         lines_by_other_axes: dict[tuple[str, ...], list[Line]] = {}
         for row, row_scores in zip(rows, scores, strict=True):
-            line = _line(study, row, row_scores, timings.get(row.run))
+            line = _line(study, row, row_scores, timings.get(row.run), named=has_several_labels)
             other_axes = tuple(value for axis, value in line.labels.items() if axis != study.mean_over)
             lines_by_other_axes.setdefault(other_axes, []).append(line)
         for other_axes, lines in lines_by_other_axes.items():
@@ -120,40 +124,60 @@ class StudyTable:
             panels.setdefault(panel, {})[name] = values
         return [", ".join(line.labels.values()) for line in lines], panels
 
+    def percent_panels(self) -> list[str]:
+        """The panels whose values are shares."""
+        cells = [cell for line in self.lines for cell in line.cells.values()]
+        return [cell.panel for cell in cells if cell.number_format.endswith("%")]
 
-def _line(study: Study, row: ResultRow, scores: Scores | None, milliseconds: float | None) -> Line:
+
+def _line(study: Study, row: ResultRow, scores: Scores | None, milliseconds: float | None, *, named: bool) -> Line:
     labels = row.labels or {"run": row.run}
     if not scores:
         return Line(labels, None, {}, row.run)
-    return Line(labels, scores.n, dict(_cells(study, scores, milliseconds)), row.run, scores)
+    return Line(labels, scores.n, dict(_cells(study, scores, milliseconds, named=named)), row.run, scores)
 
 
-def _cells(study: Study, scores: Scores, milliseconds: float | None) -> Iterator[tuple[str, Cell]]:
+def _cells(study: Study, scores: Scores, milliseconds: float | None, *, named: bool) -> Iterator[tuple[str, Cell]]:
+    """Columns are `named` after their labels if any of the study's runs has several."""
+    for metric in ("accuracy", "balanced_accuracy"):
+        value, interval = getattr(scores, f"mean_{metric}"), getattr(scores, f"mean_{metric}_interval")
+        if metric in study.columns and value is not None:
+            title = f"mean {METRICS[metric].title}"
+            yield title, _metric_cell(title, Estimate(value, interval), metric)
+    labels = scores.each_label()
+    for label, own in labels.items():
+        if len(labels) <= FEW_LABELS or own.mae is not None:  # For many, the means stand.
+            for name, cell in _cells_of_label(study, own):
+                prefix = f"{label}: " if named else ""
+                yield prefix + name, cell._replace(panel=prefix + cell.panel)
+    if "batch_time" in study.columns and milliseconds:
+        yield TIME, Cell(TIME, (milliseconds, milliseconds, milliseconds), ShownScore(f"{milliseconds:,.1f}"), ",.1f")
+
+
+def _cells_of_label(study: Study, scores: Scores) -> Iterator[tuple[str, Cell]]:
+    main = scores.main_metric
     for column in study.columns:
+        metric = FOR_NUMBERS.get(column, column) if main == "mae" else column
         if column == "per_class":
             for name, of_class in scores.per_class.items():
-                if of_class.n:
-                    yield name, _metric_cell(PER_CLASS, of_class, "accuracy")
-        elif column == "error":
+                if found := of_class.estimate(main):
+                    yield name, _metric_cell(f"{METRICS[main].title} per class", found, main)
+        elif column == "error" and scores.error_mean is not None and scores.error_std is not None:
             yield ERROR, _plus_minus_cell(ERROR, scores.error_mean, scores.error_std, ".1%")
-        elif column == "batch_time":
-            if milliseconds:
-                yield TIME, Cell(TIME, (milliseconds, milliseconds, milliseconds), ShownScore(f"{milliseconds:,.1f}"))
-        elif scores.estimate(column):
-            title = METRICS[column].title
-            yield title, _metric_cell(title, scores, column)
+        elif metric in METRICS and (found := scores.estimate(metric)):
+            title = METRICS[metric].title
+            yield title, _metric_cell(title, found, metric)
 
 
-def _metric_cell(panel: str, scores: Measures, metric: str) -> Cell:
-    estimate = scores.estimate(metric)
-    assert estimate and estimate.interval
-    low, high = estimate.interval
-    return Cell(panel, (estimate.value, low, high), show_metric(scores, metric))
+def _metric_cell(panel: str, estimate: Estimate, metric: str) -> Cell:
+    low, high = estimate.interval or (estimate.value, estimate.value)
+    number_format = METRICS[metric].number_format
+    return Cell(panel, (estimate.value, low, high), show(estimate, number_format), number_format)
 
 
 def _plus_minus_cell(panel: str, value: float, spread: float, number_format: str) -> Cell:
-    text = f"{value:{number_format}} ± {spread:{number_format}}"
-    return Cell(panel, (value, value - spread, value + spread), ShownScore(text))
+    text = f"{value:{number_format}} ± {spread:{number_format.lstrip('+')}}"
+    return Cell(panel, (value, value - spread, value + spread), ShownScore(text), number_format)
 
 
 def _mean(labels: dict[str, str], lines: Sequence[Line]) -> Line:
@@ -165,14 +189,15 @@ def _mean(labels: dict[str, str], lines: Sequence[Line]) -> Line:
         if all(name in line.cells for line in lines):
             values = [line.cells[name].numbers[0] for line in lines]
             standard_error = statistics.stdev(values) / len(values) ** 0.5
-            number_format = ",.1f" if name == TIME else ".1%"
-            cells[name] = _plus_minus_cell(first.panel, statistics.fmean(values), standard_error, number_format)
+            cells[name] = _plus_minus_cell(first.panel, statistics.fmean(values), standard_error, first.number_format)
     return Line(labels, sum(line.images or 0 for line in lines), cells)
 
 
 def _summed_confusion(lines: Sequence[Line]) -> Confusion | None:
-    """None unless all the lines have scores, of the same classes."""
+    """None unless all the lines have scores, of one label and the same classes."""
     all_scores = [line.scores for line in lines if line.scores]
     if len(all_scores) < len(lines) or any(scores.classes != all_scores[0].classes for scores in all_scores):
+        return None
+    if any(scores.labels or not scores.confusion for scores in all_scores):
         return None
     return Confusion(all_scores[0].classes, np.sum([scores.confusion for scores in all_scores], axis=0).tolist())

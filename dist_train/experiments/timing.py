@@ -44,10 +44,10 @@ def _milliseconds(run: Path, device: torch.device) -> float:
     task = Task.load(stored, device)
     size = stored.metadata.preprocessing.image_size
     images = torch.randint(256, (BATCH, size, size, 3), dtype=torch.uint8, device=device).permute(0, 3, 1, 2)
-    task.probabilities(images).cpu()  # The first call chooses the kernels.
+    task.outputs(images).cpu()  # The first call chooses the kernels.
     times: list[float] = []
     while len(times) < LEAST_REPEATS or (len(times) < MOST_REPEATS and sum(times) < ENOUGH_SECONDS):
         start = time.perf_counter()
-        task.probabilities(images).cpu()
+        task.outputs(images).cpu()
         times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times)

@@ -11,8 +11,9 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from dist_train.explaining import pictures
+from dist_train.explaining.concepts import Concepts
 from dist_train.explaining.faces import BATCH, LabelledFaces, Positions, SingleFace
-from dist_train.explaining.maps import activation_maps, normalise
+from dist_train.explaining.maps import Readout, activation_maps, normalise
 from dist_train.explaining.maximisation import maximise
 from dist_train.models import backbones, tensors
 from dist_train.models.classifier import Classifier
@@ -39,10 +40,13 @@ FINE_TUNED, PRETRAINED = "fine-tuned", "pretrained"
 class Explainer:
     """Each `draw_` method adds a sheet of pictures and its arrays, and `write` stores them all."""
 
-    def __init__(self, stored: StoredModel, model: Classifier, pretrained_weights: Path | None = None) -> None:
+    def __init__(
+        self, stored: StoredModel, model: Classifier, concepts: Concepts, pretrained_weights: Path | None = None
+    ) -> None:
         """With `pretrained_weights`, the network is also explained as it was before fine-tuning."""
         metadata = stored.metadata
-        self._classes = metadata.classes
+        self._classes = concepts.names
+        self._readouts: dict[str, Readout] = {FINE_TUNED: concepts.logits, PRETRAINED: torch.clone}
         self._image_size = metadata.preprocessing.image_size
         self._input_size = metadata.preprocessing.input_size
         self._device = model.mean.device
@@ -63,7 +67,7 @@ class Explainer:
         images = images.to(self._device)
         classes = classes.to(self._device)
         return {
-            name: activation_maps(network, images, classes if name == FINE_TUNED else None).cpu()
+            name: activation_maps(network, images, classes if name == FINE_TUNED else None, self._readouts[name]).cpu()
             for name, network in self._networks.items()
         }
 
@@ -139,16 +143,17 @@ class Explainer:
         rows = {}
         for name, network in self._networks.items():
             log.info(f"Maximising {count} outputs of the {name} network.")
-            images = maximise(network, range(count), self._input_size, steps)
+            images = maximise(network, range(count), self._input_size, steps, self._readouts[name])
             self._arrays[f"maximisation/{name}"] = images
             caption = name if name == FINE_TUNED else f"{name}: its own first {count} outputs"
             rows[caption] = list(map(pictures.picture, images))
         self._sheets[MAXIMISATION] = pictures.sheet(self._classes, rows)
 
     def write(self, out: Path, on_conflict: OnConflict) -> Contents:
-        """Fill the folder. Earlier sheets of the same model stay, unless they have been drawn again."""
+        """Fill the folder. Earlier sheets of the same model and labels stay, unless they have been drawn again."""
         earlier = read_contents(out)
-        if not earlier or earlier.model != self._contents.model or not earlier.sheets:
+        is_of_same = earlier and (earlier.model, earlier.classes) == (self._contents.model, self._classes)
+        if not earlier or not is_of_same or not earlier.sheets:
             earlier = self._contents.model_copy(update={"sheets": [], "notes": []})
         kept_sheets = [name for name in earlier.sheets if name not in self._sheets]
         arrays = _arrays_of(out / ARRAYS, kept_sheets) | self._arrays

@@ -28,12 +28,12 @@ class SingleFace(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelledFaces:
-    """The rows of one split that have one of the model's classes."""
+    """The rows of one split that have one of the concepts. They ascend, and recur for each further label."""
 
     faces: FaceSet
     split: str
     rows: Rows
-    truth: NDArray[np.int16]  # The model's class numbers.
+    truth: NDArray[np.int16]  # The concepts' numbers.
     identities: NDArray[np.int64]
     zoom: float
 

@@ -1,6 +1,7 @@
 """Class activation maps by Grad-CAM (Selvaraju et al., 2017), which works whatever layers follow the convolutions."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,17 +11,22 @@ from torch.nn import functional
 from dist_train.models.classifier import Classifier
 from shards.errors import InputError
 
+Readout = Callable[[torch.Tensor], torch.Tensor]  # From the logits to the outputs that are explained.
+
 
 class NoMaps(InputError):
     """The network is of a kind for which no activation maps can be drawn."""
 
 
-def activation_maps(model: Classifier, images: torch.Tensor, targets: torch.Tensor | None) -> torch.Tensor:
+def activation_maps(
+    model: Classifier, images: torch.Tensor, targets: torch.Tensor | None, readout: Readout = torch.clone
+) -> torch.Tensor:
     """Return N×H×W maps, each from 0 to 1, for the `targets`, or else for each image's strongest output."""
     trunk = getattr(model.network, "trunk", model.network)
     model.requires_grad_(False)  # So that only the layers after the features get a backward pass.
     with torch.enable_grad():
         features, logits = _features_and_logits(model, trunk, images)
+        logits = readout(logits)
         if targets is None:
             targets = logits.argmax(dim=1)
         target_logits = logits.gather(1, targets[:, None])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from dist_train.explaining.maps import Readout
 from dist_train.models.classifier import Classifier
 from dist_train.runtime.hardware import autocast, precision_for
 
@@ -12,7 +13,9 @@ LEARNING_RATE = 0.05
 COLOURFULNESS = 0.4  # How freely the channels may differ, against how freely they move together.
 
 
-def maximise(model: Classifier, outputs: Sequence[int], size: int, steps: int) -> torch.Tensor:
+def maximise(
+    model: Classifier, outputs: Sequence[int], size: int, steps: int, readout: Readout = torch.clone
+) -> torch.Tensor:
     """Return an image for each of the `outputs`, found by gradient ascent on its logit, as uint8 N×3×H×W.
 
     Ascent on plain pixels ends in noise. So the image is a spectrum that favours low frequencies, as photos do, and it
@@ -20,11 +23,11 @@ def maximise(model: Classifier, outputs: Sequence[int], size: int, steps: int) -
     """
     model.requires_grad_(False)
     batches = torch.tensor(outputs, device=model.mean.device).split(BATCH_SIZE)
-    return torch.cat([_ascend(model, batch, size, steps) for batch in batches])
+    return torch.cat([_ascend(model, batch, size, steps, readout) for batch in batches])
 
 
 @torch.enable_grad()
-def _ascend(model: Classifier, outputs: torch.Tensor, size: int, steps: int) -> torch.Tensor:
+def _ascend(model: Classifier, outputs: torch.Tensor, size: int, steps: int, readout: Readout) -> torch.Tensor:
     device = outputs.device
     generator = torch.Generator().manual_seed(0)
     frequencies = _frequencies(size).to(device)
@@ -40,7 +43,7 @@ def _ascend(model: Classifier, outputs: torch.Tensor, size: int, steps: int) -> 
             shifted = _render(spectra, frequencies, size).roll(shift, (2, 3))
             logits = model(shifted.contiguous(memory_format=torch.channels_last))
         optimizer.zero_grad()
-        logits.gather(1, outputs[:, None]).sum().backward()
+        readout(logits).gather(1, outputs[:, None]).sum().backward()
         optimizer.step()
     return _render(spectra, frequencies, size).detach().round().byte().cpu()
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 from torch import nn
 
 from dist_train.models.classifier import Classifier
@@ -17,6 +19,7 @@ from dist_train.models.dense import DenseWherePossible
 from dist_train.models.families import BATCH_NORMALISED, UNNORMALISED, Family, family_of
 from dist_train.models.head import NewHead
 from dist_train.models.published import PUBLISHED
+from dist_train.models.store import StoredModel
 from dist_train.models.weight_files import load_weights
 from shards.common.downloads import local_copy, unreachable
 from shards.errors import InputError, unknown_name
@@ -128,6 +131,18 @@ def create(
         load_weights(trunk, name, weights, with_classifier=False)
     _initialise_new_layers(network.get_classifier())
     return _with_normalisation(network)
+
+
+def restore(stored: StoredModel) -> Classifier:
+    """Build a stored model's network, on the CPU and ready to predict."""
+    metadata, preprocessing = stored.metadata, stored.metadata.preprocessing
+    outputs = sum(head.width for head in metadata.labels)
+    with torch.random.fork_rng(devices=[]):  # It is first filled at random, which must not move the user's generator.
+        network = create(metadata.architecture, outputs, preprocessing.input_size, head=metadata.head).network
+    network.load_state_dict(load_file(stored.weights_path))
+    model = Classifier(network, preprocessing.mean, preprocessing.std).eval()
+    model.crop = preprocessing.crop_size
+    return model
 
 
 def pretrained(name: str, image_size: int, weights: Path) -> Classifier:

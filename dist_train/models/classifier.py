@@ -52,6 +52,11 @@ class Classifier(nn.Module):
         logits: torch.Tensor = self.network.head(features)
         return logits
 
+    @property
+    def view_count(self) -> int:
+        """How many crops of an image a prediction averages."""
+        return PREDICTION_VIEWS if self.crop else 1
+
     def views(self, images: torch.Tensor, count: int = PREDICTION_VIEWS) -> list[torch.Tensor]:
         """The crops of `corners`, or the images themselves if the model takes them whole."""
         side = self.crop

@@ -1,4 +1,4 @@
-"""A trained model on disk: a folder of weights, their metadata and a card. See docs/formats.md."""
+"""A trained model on disk: a folder of weights, their metadata and a card. See docs/formats.md. It needs no torch."""
 
 import shutil
 import weakref
@@ -7,11 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import torch
-from safetensors.torch import load_file
-
-from dist_train.models import backbones, tensors
-from dist_train.models.classifier import Classifier
 from dist_train.models.metadata import FORMAT_VERSION, ModelMetadata
 from shards.common import files, owned
 from shards.common.owned import OnConflict
@@ -21,6 +16,7 @@ MODEL = "model"  # The folder, in its run.
 WEIGHTS, METADATA, CARD = "model.safetensors", "model.json", "README.md"
 NEXT_METADATA = ".model.next.json"  # While the weights are being replaced.
 SEEN = "seen.safetensors"  # Beside the folder.
+FOR_CPUS = "predict.onnx"  # Beside it too: the model as `predict` runs it on a CPU.
 TRIES = 3  # A live run may replace both files between our reading of one and of the other.
 
 
@@ -64,21 +60,12 @@ class StoredModel:
     def seen_file(self) -> Path | None:
         """The record of what it has seen, unless the folder has been parted from its run."""
         candidates = (self.folder.resolve().parent / SEEN, self.folder / SEEN)
-        return next((path for path in candidates if tensors.is_whole(path, self.metadata.checksums[SEEN])), None)
+        return next((path for path in candidates if owned.has_checksum(path, self.metadata.checksums[SEEN])), None)
 
-    def classifier(self) -> Classifier:
-        """Build the network, on the CPU and ready to predict."""
-        metadata, preprocessing = self.metadata, self.metadata.preprocessing
-        with torch.random.fork_rng(
-            devices=[]
-        ):  # It is first filled at random, which must not move the user's generator.
-            untrained = backbones.create(
-                metadata.architecture, len(metadata.classes), preprocessing.input_size, head=metadata.head
-            )
-        untrained.network.load_state_dict(load_file(f"/dev/fd/{self._weights.fileno()}"))
-        model = Classifier(untrained.network, preprocessing.mean, preprocessing.std).eval()
-        model.crop = preprocessing.crop_size
-        return model
+    @property
+    def weights_path(self) -> str:
+        """Where to read the very file that was opened."""
+        return f"/dev/fd/{self._weights.fileno()}"
 
 
 def _readable_metadata(folder: Path, names: Sequence[str]) -> list[ModelMetadata]:

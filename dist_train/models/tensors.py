@@ -29,8 +29,3 @@ def save(tensors: Tensors, path: Path) -> str:
         ) from None
     path.chmod(path.parent.stat().st_mode & 0o666)  # It may be written as private, whatever the umask.
     return checksum(path)
-
-
-def is_whole(path: Path, expected: str) -> bool:
-    """Return whether the file exists and has the `expected` checksum."""
-    return path.is_file() and checksum(path) == expected

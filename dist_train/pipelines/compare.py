@@ -1,9 +1,15 @@
 """`facetrain compare`."""
 
-from dist_train.config.keywords import StrPath, as_path
-from dist_train.evaluation.compare import PairedScores, paired_scores
+from typing import Any
+
+from dist_train.config.commands import CompareSettings
+from dist_train.config.fields import settings_of
+from dist_train.config.keywords import StrPath, as_path, takes_settings
+from dist_train.evaluation.compare import compare_files
 from dist_train.pipelines.result import NotebookTable, NotebookView, Result
 from dist_train.runtime.process import library_call
+from dist_train.scores.paired import PairedScores
+from shards.common.options import validated
 
 
 class Comparison(Result):
@@ -29,10 +35,12 @@ class Comparison(Result):
         )
 
 
+@takes_settings(settings_of(CompareSettings))
 @library_call()
-def compare(first: StrPath, second: StrPath) -> Comparison:
+def compare(first: StrPath, second: StrPath, **settings: Any) -> Comparison:
     """Say how much better the second model is than the first, with paired intervals.
 
     Each is a run that has been tested, an evaluation that has an `out`, or a predictions file.
     """
-    return Comparison(paired_scores(as_path(first), as_path(second)))
+    label = validated(CompareSettings, settings).label
+    return Comparison(compare_files(as_path(first), as_path(second), label))

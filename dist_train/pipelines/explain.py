@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from dist_train.config.commands import EvaluateSettings, ExplainSettings
@@ -13,19 +14,22 @@ from dist_train.config.keywords import StrPath, as_path, takes_settings
 from dist_train.config.training import TrainSettings
 from dist_train.data.faces import FaceSet
 from dist_train.evaluation.selection import select
+from dist_train.explaining.concepts import Concepts
 from dist_train.explaining.explainer import Explainer
 from dist_train.explaining.faces import LabelledFaces, SingleFace
 from dist_train.models import backbones
 from dist_train.models.store import StoredModel
 from dist_train.pipelines.result import NotebookView, Result
+from dist_train.prediction.faces import FaceFinder
 from dist_train.prediction.inputs import as_list, inputs
-from dist_train.prediction.predictor import Predictor
+from dist_train.provenance.framing import training_framing
 from dist_train.reporting import figures
 from dist_train.reporting.run_report import write_report
 from dist_train.runs.explanations import ARRAYS, CAPTIONS, CONTENTS, Contents
 from dist_train.runs.folder import RunFolder
 from dist_train.runtime.hardware import default_device, tuned_for
 from dist_train.runtime.process import library_call
+from dist_train.tasks.target import RangesOfYears, split_outputs
 from dist_train.tasks.task import Task
 from dist_train.training.initial_weights import InitialWeights
 from shards.common import owned
@@ -134,14 +138,15 @@ def draw_explanations(
 ) -> Contents:
     """Draw what the settings ask for, and write it into `out`."""
     task = Task.load(model, device)
-    explainer = Explainer(model, task.model, pretrained_weights)
-    labelled = _labelled_faces(model, faces, settings.split) if faces else None
+    concepts = Concepts(model.metadata, settings.label)
+    explainer = Explainer(model, task.model, concepts, pretrained_weights)
+    labelled = _labelled_faces(model, faces, settings.split, concepts) if faces else None
 
     singles: list[SingleFace] = []
     if labelled and settings.examples:
         singles += islice(explainer.examples(labelled, settings.examples), MAX_SINGLES + 1)
     if settings.images:
-        singles += islice(_faces_in_photos(Predictor(model, task), settings.images), MAX_SINGLES + 1)
+        singles += islice(_faces_in_photos(model, task, concepts, settings.images), MAX_SINGLES + 1)
     if len(singles) > MAX_SINGLES:
         raise InputError(f"Maps are drawn for up to {MAX_SINGLES:,} single faces. Give fewer --images or --examples.")
 
@@ -154,17 +159,29 @@ def draw_explanations(
     return explainer.write(out, on_conflict)
 
 
-def _labelled_faces(model: StoredModel, faces: FaceSet, split: str | None) -> LabelledFaces:
-    selection = select(model, faces, EvaluateSettings(data=faces.name, split=split))
-    return LabelledFaces(faces, selection.split, selection.rows, selection.truth, selection.identities, selection.zoom)
+def _labelled_faces(model: StoredModel, faces: FaceSet, split: str | None, concepts: Concepts) -> LabelledFaces:
+    selection = select(model, faces, EvaluateSettings(data=faces.name, split=split), concepts.heads)
+    truths = [truth for truth in selection.truths if not isinstance(truth.target, RangesOfYears)]
+    if not truths:
+        raise InputError(f"The model predicts years, and {faces.name} has only ranges of them to average over.")
+    positions = np.concatenate([np.flatnonzero(truth.is_known) for truth in truths])
+    codes = np.concatenate([concepts.of(truth.head, truth.values[truth.is_known]) for truth in truths])
+    order = np.argsort(positions, kind="stable")
+    rows, identities = selection.rows[positions[order]], selection.identities[positions[order]]
+    return LabelledFaces(faces, selection.split, rows, codes[order], identities, selection.zoom)
 
 
-def _faces_in_photos(predictor: Predictor, sources: list[str]) -> Iterator[SingleFace]:
-    """Each is explained for its predicted class."""
-    for face, image in predictor.stream(inputs(as_list(sources))):
-        if face.predicted is None or image is None:
+def _faces_in_photos(model: StoredModel, task: Task, concepts: Concepts, sources: list[str]) -> Iterator[SingleFace]:
+    """Each is explained for what is predicted of it."""
+    finder = FaceFinder(model.metadata, training_framing(model))
+    for photo in inputs(as_list(sources)):
+        [[face]], pixels = finder.find([photo.loaded()])
+        if not len(pixels):
             log.warning(f"{face.source} has no map: {face.status}.")
-        else:
-            yield SingleFace(
-                f"{Path(face.source).name}: {face.predicted}", image, predictor.classes.index(face.predicted)
-            )
+            continue
+        images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
+        with torch.no_grad():
+            by_head = split_outputs(task.targets, task.outputs(images.to(task.device)).cpu().numpy())
+        for head in concepts.heads:
+            (concept,) = concepts.of(head, task.targets[head].decode(by_head[head]).astype(float)).tolist()
+            yield SingleFace(f"{Path(face.source).name}: {concepts.names[concept]}", images[0], concept)

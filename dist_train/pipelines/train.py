@@ -17,10 +17,12 @@ from dist_train.config.training import RunSettings, TrainSettings
 from dist_train.data.faces import FaceSet
 from dist_train.evaluation.model import score_model
 from dist_train.evaluation.selection import NothingToScore
+from dist_train.explaining.concepts import MOST_BY_DEFAULT, Concepts
 from dist_train.explaining.maps import NoMaps
 from dist_train.models.store import StoredModel, write_card
 from dist_train.pipelines.explain import draw_explanations
 from dist_train.pipelines.result import NotebookView, Result
+from dist_train.prediction.export import prepare_for_cpus
 from dist_train.reporting import figures
 from dist_train.reporting.card import model_card
 from dist_train.reporting.run_report import write_report
@@ -30,7 +32,7 @@ from dist_train.runs.records import RunResult
 from dist_train.runtime.joining import join_ranks
 from dist_train.runtime.process import library_call
 from dist_train.runtime.ranks import Ranks
-from dist_train.scores import formatting
+from dist_train.scores import formatting, overview
 from dist_train.scores.types import Scores
 from dist_train.training import resuming
 from dist_train.training.fit import check_model, fit
@@ -40,7 +42,6 @@ from shards.common.owned import OnConflict
 from shards.common.progress import log
 
 AVERAGED = 32  # Images of each class in the report's explanations.
-MAX_CLASSES_EXPLAINED = 16
 _ONE_RUN_AT_A_TIME = threading.Lock()  # Runs in two threads would draw from the same random generator.
 
 
@@ -86,7 +87,7 @@ class Run(Result):
     def __str__(self) -> str:
         if not self.result:
             return f"{yaml.safe_dump(self.settings.public(), sort_keys=False, allow_unicode=True)}\n{self.outline}"
-        lines = [formatting.as_text(self.scores, groups=False)] if self.scores else []
+        lines = [overview.as_text(self.scores, groups=False)] if self.scores else []
         return "\n".join([*lines, *self._closing_lines(self.result)])
 
     def _closing_lines(self, result: RunResult) -> list[str]:
@@ -166,14 +167,15 @@ def _score_test(run: RunFolder, faces: FaceSet, settings: RunSettings, backend: 
 
 
 def _finalize(run: RunFolder, faces: FaceSet, result: RunResult, device: torch.device) -> None:
-    """Write the explanations, the card, the report, and last the result."""
+    """Write the explanations, the model for `predict`, the card, the report, and last the result."""
     model = StoredModel.open(run.path)
-    if result.test and len(model.metadata.classes) <= MAX_CLASSES_EXPLAINED:
+    if result.test and len(Concepts(model.metadata).names) <= MOST_BY_DEFAULT:
         brief = ExplainSettings(split=result.test.split, per_class=AVERAGED, steps=0)
         try:
             draw_explanations(model, faces, brief, run.explanations, device, OnConflict.SET_ASIDE)
-        except NoMaps as reason:
+        except (NoMaps, NothingToScore) as reason:
             log.info(reason)
+    prepare_for_cpus(model)
     write_card(run.model, model_card(model.metadata, result.test))
     write_report(run, result)
     run.write_result(result)

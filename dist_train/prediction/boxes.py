@@ -13,8 +13,6 @@ from shards.labels.roles import HEADER_KEYS, file_columns
 from shards.sources import clean_name
 from shards.tables.reading import read_table
 
-BOX_COLUMNS = ["x", "y", "w", "h"]
-
 
 def with_boxes(photos: Iterable[PhotoInput], path: Path) -> Iterator[PhotoInput]:
     """An input for each box of each photo. A photo with no box, and a box with no photo, get one too."""

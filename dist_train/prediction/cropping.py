@@ -1,17 +1,18 @@
 """Framing the face in a photo as the faces of a model's training data were framed."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from dist_train.data.framing import zoom
 from shards.common.downloads import NotFetched
 from shards.common.progress import log
 from shards.errors import InputError, unknown_name
-from shards.faces import crop, face, framing
+from shards.faces import bystanders, crop, face, framing, turning
 from shards.faces.crop import Box
-from shards.faces.detectors import Face, choose, load_detector
+from shards.faces.detectors import Face, choose
 from shards.faces.face import FaceCrop
 from shards.faces.photo import Photo, Pixels, Rejected
 from shards.format import Framing, Measurement
+from shards.reframing import zoom
 from shards.settings import BuildSettings
 
 DETECTORS = ("yunet", "res10")
@@ -26,7 +27,16 @@ MAX_CROP_SIDE = 512  # pixels
 MAX_CROP_ASPECT_RATIO = 1.5
 PADDED_BELOW = 0.95  # Training crops whose picture spans less of their side than this had black bars.
 
-CropMethod = Callable[[Photo, Box | None], FaceCrop]
+GLANCE_SIZE = 64  # pixels
+
+Framer = Callable[[Photo, Box], FaceCrop]
+
+
+class Crops(NamedTuple):
+    """The faces that are taken from one photo."""
+
+    faces: list[FaceCrop | Rejected]  # The subject's comes first.
+    total: int | None  # How many the photo shows; None if no detector has looked.
 
 
 class Cropper:
@@ -41,14 +51,44 @@ class Cropper:
         self._trained = trained
         used_detector = _choose_detector(built, trained, detector)
         self._settings = built.model_copy(update={"detector": used_detector})
-        self._crop: CropMethod = self._crop_as_built
+        self._frame: Framer = self._frame_as_built
+        self._is_ready_crop: Callable[[Photo, list[Face]], bool] | None = None  # Such an image is taken whole.
         if used_detector != "none":
             self._choose_method(built, is_automatic=not detector)
         if used_detector in DETECTORS:
             _preload_detector(used_detector, built.threshold)
 
-    def __call__(self, photo: Photo, box: Box | None) -> FaceCrop:
-        return self._crop(photo, box)
+    def __call__(self, photo: Photo, box: Box | None, *, every_face: bool = False) -> Crops:
+        """Raise `Rejected` if the photo gives no face at all."""
+        settings = self._settings
+        if settings.detector not in DETECTORS:
+            return Crops([face.face_of(photo, settings, box)], None)
+        if not every_face and self._is_surely_ready_crop(photo):
+            return Crops([face.whole(photo, settings)], 1)
+
+        photo, found = face.upright_faces_in(photo, settings)
+        is_ready = self._is_ready_crop and self._is_ready_crop(photo, found)
+        if not found:
+            if not is_ready:
+                raise Rejected("no face")
+            return Crops([face.whole(photo, settings)], 1)
+        subject = choose(found, settings.face, photo)
+        if is_ready and self._trained.face_ratio:  # The face that the model sees is the one in the usual place.
+            subject = choose([one for one in found if self._is_in_usual_place(one, photo)], settings.face, photo)
+        faces = [face.whole(photo, settings) if is_ready else self._attempt(photo, subject.box)]
+
+        yunet = face.cached_detector("yunet", settings.threshold) if settings.detector == "yunet" else None
+        sizes = bystanders.thorough_sizes(photo) if every_face else bystanders.quick_sizes(photo)
+        others = bystanders.bystanders(photo, subject, found, yunet, sizes)
+        if every_face:
+            faces += [self._attempt(photo, other.box) for other in others]
+        return Crops(faces, 1 + len(others))
+
+    def _attempt(self, photo: Photo, box: Box) -> FaceCrop | Rejected:
+        try:
+            return self._frame(photo, box)
+        except Rejected as reason:
+            return reason
 
     def _choose_method(self, built: BuildSettings, *, is_automatic: bool) -> None:
         """Set the method of cropping, or else the margin and the zoom with which the builder's method will do."""
@@ -60,11 +100,13 @@ class Cropper:
             log.warning(
                 f"The framing of the model's training crops is unknown, so only crops are taken, whole. {advice}"
             )
-            self._crop = self._accept_only_crops
+            self._is_ready_crop = self._is_crop_of_any_framing
+            self._frame = _refuse_to_frame
         elif built.detector == "none" and is_automatic:
-            self._crop = self._reframe_unless_framed_alike
+            self._is_ready_crop = self._is_framed_alike
+            self._frame = self._frame_as_in_training
         elif self._settings.detector == "yunet" and self._trained.measured:
-            self._crop = self._reframe
+            self._frame = self._frame_as_in_training
         else:
             if built.detector == "boxes" and is_automatic:
                 log.warning("The model's faces came with boxes, so YuNet stands in for whoever drew them. See --boxes.")
@@ -72,48 +114,38 @@ class Cropper:
             self._settings = self._settings.model_copy(update={"margin": margin})
             self.zoom = zoom(face_ratio, crop.face_ratio(margin))
 
-    def _crop_as_built(self, photo: Photo, box: Box | None) -> FaceCrop:
+    def _frame_as_built(self, photo: Photo, box: Box) -> FaceCrop:
         """Crop as the builder of shard sets does."""
-        return face.face_of(photo, self._settings, box)
+        return face.cropped(photo, box, self._settings)
 
-    def _reframe(self, photo: Photo, _: Box | None) -> FaceCrop:
-        """Find the face, and frame it as the training crops were measured to be."""
-        photo, faces = face.upright_faces_in(photo, self._settings)
-        if not faces:
-            raise Rejected("no face")
-        return self._frame_as_in_training(photo, self._chosen_box(faces, photo))
+    def _is_surely_ready_crop(self, photo: Photo) -> bool:
+        """Tell at a glance, which costs a third of a search, that an image has one upright face in the usual place."""
+        if self._is_ready_crop != self._is_framed_alike or not _has_shape_of_crop(photo):
+            return False
+        found = face.cached_detector("yunet", self._settings.threshold).at_size(photo, GLANCE_SIZE)
+        return (
+            len(found) == 1 and found[0].score >= turning.SURE_GLANCE_SCORE and self._is_in_usual_place(found[0], photo)
+        )
 
-    def _reframe_unless_framed_alike(self, photo: Photo, _: Box | None) -> FaceCrop:
-        """Take an image whole if it is framed as the training crops were, and reframe any other."""
-        photo, faces = face.upright_faces_in(photo, self._settings)
-        if faces and not self._has_face_in_usual_place(faces, photo):
-            return self._frame_as_in_training(photo, self._chosen_box(faces, photo))
-        if not faces and not self._is_crop_of_hard_face(photo):
-            raise Rejected("no face")
-        return face.whole(photo, self._settings)
+    def _is_framed_alike(self, photo: Photo, found: list[Face]) -> bool:
+        """Whether an image is framed as the training crops were."""
+        if not found:
+            return self._is_crop_of_hard_face(photo)
+        return any(self._is_in_usual_place(one, photo) for one in found)
 
-    def _accept_only_crops(self, photo: Photo, _: Box | None) -> FaceCrop:
-        """Take an image whole if it looks like a crop of any framing, and reject any other."""
-        photo, faces = face.upright_faces_in(photo, self._settings)
-        if faces:
-            placement = framing.placement(self._chosen_box(faces, photo), photo)
-            if placement.face_ratio < MIN_CROP_FACE_RATIO:
-                raise Rejected("not a crop: the model's framing is unknown; see --face-ratio")
-        elif not _has_shape_of_crop(photo):
-            raise Rejected("no face")
-        return face.whole(photo, self._settings)
-
-    def _chosen_box(self, faces: list[Face], photo: Photo) -> Box:
-        return choose(faces, self._settings.face, photo).box
+    def _is_crop_of_any_framing(self, photo: Photo, found: list[Face]) -> bool:
+        if not found:
+            return _has_shape_of_crop(photo)
+        subject = choose(found, self._settings.face, photo)
+        return framing.placement(subject.box, photo).face_ratio >= MIN_CROP_FACE_RATIO
 
     @property
     def _usual_placement(self) -> Measurement:
         """Where the face lies in the training crops."""
         return self._trained.measured or ASSUMED_PLACEMENT.model_copy(update={"face_ratio": self._trained.face_ratio})
 
-    def _has_face_in_usual_place(self, faces: list[Face], photo: Photo) -> bool:
-        placements = (framing.placement(detected.box, photo) for detected in faces)
-        return any(framing.is_usual(placement, self._usual_placement) for placement in placements)
+    def _is_in_usual_place(self, found: Face, photo: Photo) -> bool:
+        return framing.is_usual(framing.placement(found.box, photo), self._usual_placement)
 
     def _is_crop_of_hard_face(self, photo: Photo) -> bool:
         """Return whether an image in which no face was found is likely to be the crop of one all the same."""
@@ -122,7 +154,7 @@ class Cropper:
         if not self._trained.shows_faces:  # YuNet might have found none in the training crops either.
             return True
         faint_faces = face.faces_in(photo, self._settings.model_copy(update={"threshold": FAINT_THRESHOLD}))
-        return self._has_face_in_usual_place(faint_faces, photo)
+        return any(self._is_in_usual_place(one, photo) for one in faint_faces)
 
     def _frame_as_in_training(self, photo: Photo, box: Box) -> FaceCrop:
         """Crop with the face as large as in the training crops, in the same place, and inside the same black bars."""
@@ -159,9 +191,13 @@ def _choose_detector(built: BuildSettings, trained: Framing, requested: str | No
 def _preload_detector(detector: str, threshold: float) -> None:
     """Load a detector now, so as to fail, or download, before any work."""
     try:
-        load_detector(detector, threshold)
+        face.cached_detector(detector, threshold)
     except NotFetched as reason:
         raise NotFetched(f"{reason} For crops that are framed as in training, --detector none will do.") from None
+
+
+def _refuse_to_frame(photo: Photo, box: Box) -> FaceCrop:
+    raise Rejected("not a crop: the model's framing is unknown; see --face-ratio")
 
 
 def _has_shape_of_crop(photo: Photo) -> bool:

@@ -1,139 +1,88 @@
-"""From photos to probabilities, by the path that the training images took."""
+"""From photos to predictions, on all cores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
-from typing import NamedTuple
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Literal
 
 import numpy as np
-import torch
 
-from dist_train.data.augment.plan import PixelPlan
-from dist_train.data.decode import pixels
-from dist_train.models.store import StoredModel
-from dist_train.prediction.cropping import Cropper
+from dist_train.prediction.faces import FaceFinder, Found
 from dist_train.prediction.inputs import PhotoInput, PhotoSources, as_list, inputs
-from dist_train.provenance.framing import training_framing
-from dist_train.tasks.inference import NOT_FINITE
-from dist_train.tasks.task import Task
+from dist_train.prediction.opening import OpenModel
+from dist_train.prediction.rows import Prediction, RowLayout
+from dist_train.tasks.target import NOT_FINITE, Cells, targets_of
 from shards.common.workers import cores, ordered_map
-from shards.errors import FacetrainError, InputError
-from shards.faces.crop import Box
-from shards.faces.photo import Photo, Rejected
-from shards.format import Framing
-from shards.settings import BuildSettings
+from shards.errors import FacetrainError, unknown_name
 
-OK = "ok"
-BATCH = 64  # photos for the model at a time
-PHOTOS_PER_TASK = 4  # for a thread at a time
-
-
-class Prediction(NamedTuple):
-    """What a model says of the face in one photo."""
-
-    source: str
-    status: str  # "ok", or why there is no prediction, such as "no face".
-    box: Box | None = None  # x, y, w and h in the upright photo; None if the image was taken whole.
-    predicted: str | None = None
-    probabilities: dict[str, float] = {}
-
-
-class PredictedFace(NamedTuple):
-    """A prediction, with the model's input for it."""
-
-    prediction: Prediction
-    image: torch.Tensor | None  # 3×H×W; None if there is no face.
+PHOTOS_PER_TASK = 8  # for a thread at a time
+TASKS_PER_BATCH = 16  # for a GPU at a time
+TASKS_AHEAD = 2  # for each thread
 
 
 class Predictor:
-    """A trained model that takes photos. `load_model` makes one."""
+    """A trained model that takes photos. `load_model` makes one.
 
-    def __init__(
-        self, stored: StoredModel, task: Task, detector: str | None = None, face_ratio: float | None = None
-    ) -> None:
-        self.path = stored.folder.absolute()
-        self.metadata = stored.metadata
+    Attributes:
+        label: The name of its first label.
+        classes: That label's classes; none for a number.
+        labels: The classes of each of its labels, by name.
+    """
+
+    def __init__(self, model: OpenModel, detector: str | None = None, face_ratio: float | None = None) -> None:
+        self.path = model.path.absolute()
+        self.metadata = model.metadata
         self.label = self.metadata.label
         self.classes = self.metadata.classes
-        self.task = task
-        self._image_size = self.metadata.preprocessing.image_size
-        build_settings = BuildSettings(**self.metadata.data.build_settings)
-        self._cropper = Cropper(build_settings, _framing(stored, face_ratio), detector)
+        self.labels = {head.name: head.classes for head in self.metadata.labels}
+        self.layout = RowLayout(targets_of(self.metadata))
+        self._runner = model.runner
+        self._finder = FaceFinder(self.metadata, model.framing, detector, face_ratio)
 
     def __repr__(self) -> str:
-        return f"<{self.metadata.backbone} model of {self.label} ({', '.join(self.classes)}) from {self.path}>"
+        subject = ", ".join(self.labels)
+        if len(self.labels) == 1 and self.classes:
+            subject += f" ({', '.join(self.classes)})"
+        return f"<{self.metadata.backbone} model of {subject} from {self.path}>"
 
-    def predict(self, sources: PhotoSources) -> list[Prediction]:
+    def predict(self, sources: PhotoSources, faces: Literal["one", "all"] = "one") -> list[Prediction]:
         """A prediction for each photo: a path, a file's bytes, a PIL image or a uint8 RGB array.
 
-        Folders and archives give one for each of their files.
+        Folders and archives give one for each of their files. With `faces="all"`, there is one for every face.
         """
-        return [face.prediction for face in self.stream(inputs(as_list(sources)))]
+        if faces not in ("one", "all"):
+            raise unknown_name("value of `faces` called", faces, ["one", "all"])
+        rows = self.stream(inputs(as_list(sources)), every_face=faces == "all")
+        return list(map(self.layout.prediction, chain.from_iterable(rows)))
 
-    def stream(self, photos: Iterator[PhotoInput]) -> Iterator[PredictedFace]:
-        """One result for each input, in their order."""
-        # On a CPU, cropping while the model runs would only stall the model's threads, so they take turns.
-        batches_ahead = 2 if self.task.device.type == "cuda" else 0
-        with ThreadPoolExecutor(cores()) as croppers, ThreadPoolExecutor(1) as dispatcher:
-
-            def crop_batch(batch: list[PhotoInput]) -> list[PredictedFace]:
-                pieces = (batch[start : start + PHOTOS_PER_TASK] for start in range(0, len(batch), PHOTOS_PER_TASK))
-                return list(chain.from_iterable(croppers.map(self._crop, pieces)))
-
-            for faces in ordered_map(dispatcher, crop_batch, _batches(photos), batches_ahead):
-                yield from self._classify(faces)
-
-    def _crop(self, photos: list[PhotoInput]) -> list[PredictedFace]:
-        """Find each face, and take it through the same JPEG and resize as a training image."""
-        predictions, jpegs, sides = [], [], []
-        for photo in photos:
-            try:
-                if photo.fault:
-                    raise Rejected(photo.fault)
-                crop = self._cropper(Photo(photo.read()), photo.box)
-            except Rejected as reason:
-                predictions.append(Prediction(photo.name, str(reason)))
+    def stream(self, photos: Iterator[PhotoInput], *, every_face: bool = False) -> Iterator[list[Cells]]:
+        """The rows of each input, in their order."""
+        threads = cores()
+        find = partial(self._finder.find, every_face=every_face)
+        tasks = _tasks(photos, threads)
+        with ThreadPoolExecutor(threads) as pool:
+            if self._runner.takes_one_core:  # Each thread takes its photos all the way, so no core ever waits.
+                results = ordered_map(pool, lambda task: self._rows([find(task)]), tasks, TASKS_AHEAD * threads)
             else:
-                predictions.append(Prediction(photo.name, OK, crop.box))
-                jpegs.append(crop.jpeg)
-                sides.append(crop.side)
-        size = self._image_size
-        decoded = np.empty((len(jpegs), size, size, 3), np.uint8)
-        pixels.decode(decoded, jpegs, PixelPlan.plain(np.array(sides, np.int32), size, self._cropper.zoom))
-        images = iter(torch.from_numpy(decoded).permute(0, 3, 1, 2))
-        return [PredictedFace(face, next(images) if face.status == OK else None) for face in predictions]
+                found = ordered_map(pool, find, tasks, TASKS_PER_BATCH + TASKS_AHEAD * threads)
+                results = map(self._rows, iter(lambda: list(islice(found, TASKS_PER_BATCH)), []))
+            yield from chain.from_iterable(results)
 
-    def _classify(self, faces: list[PredictedFace]) -> Iterator[PredictedFace]:
-        results = self._run_model([face.image for face in faces if face.image is not None])
-        for prediction, image in faces:
-            if image is not None:
-                code, probabilities = next(results)
-                by_class = dict(zip(self.classes, probabilities, strict=True))
-                prediction = prediction._replace(predicted=self.classes[code], probabilities=by_class)
-            yield PredictedFace(prediction, image)
-
-    @torch.no_grad()
-    def _run_model(self, images: list[torch.Tensor]) -> Iterator[tuple[int, list[float]]]:
-        """Each image's class number, and its probabilities."""
-        if not images:
-            return iter([])
-        channels_last = torch.stack([image.permute(1, 2, 0) for image in images]).to(self.task.device)
-        probabilities = self.task.probabilities(channels_last.permute(0, 3, 1, 2)).cpu().numpy()
-        if not np.isfinite(probabilities).all():
+    def _rows(self, found: Sequence[Found]) -> list[list[Cells]]:
+        images = np.concatenate([part.images for part in found])
+        width = sum(target.output_width for target in self.layout.targets)
+        outputs = self._runner(images) if len(images) else np.empty((0, width), np.float32)
+        if not np.isfinite(outputs).all():
             raise FacetrainError(NOT_FINITE)
-        return zip(self.task.target.decode(probabilities).tolist(), probabilities.tolist(), strict=True)
+        return list(self.layout.rows([faces for part in found for faces in part.faces], outputs))
 
 
-def _batches(photos: Iterator[PhotoInput]) -> Iterator[list[PhotoInput]]:
+def _tasks(photos: Iterator[PhotoInput], threads: int) -> Iterator[list[PhotoInput]]:
+    """The first are of one photo each, so that a few large photos still use all the cores."""
     loaded = map(PhotoInput.loaded, photos)
-    while batch := list(islice(loaded, BATCH)):
-        yield batch
-
-
-def _framing(stored: StoredModel, stated_ratio: float | None) -> Framing:
-    if stated_ratio is None:
-        return training_framing(stored)
-    framing = stored.metadata.framing
-    if framing.face_ratio or not 0 < stated_ratio <= 2:
-        raise InputError("--face-ratio is for a model whose framing is unknown, and must be above 0 and at most 2.")
-    return framing.model_copy(update={"face_ratio": stated_ratio, "shows_faces": None})
+    for size in chain(repeat(1, PHOTOS_PER_TASK * threads), repeat(PHOTOS_PER_TASK)):
+        task = list(islice(loaded, size))
+        if not task:
+            return
+        yield task

@@ -3,9 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from dist_train.data.faces import FaceSet
 from dist_train.models.store import StoredModel
-from dist_train.runs.folder import RunFolder
 from shards.errors import InputError
 from shards.format import Framing
 
@@ -15,6 +13,9 @@ def training_framing(model: StoredModel) -> Framing:
     framing = model.metadata.framing
     if framing.face_ratio or framing.shows_faces is not None:
         return framing
+    from dist_train.data.faces import FaceSet  # These bring torch, which `predict` otherwise does without.
+    from dist_train.runs.folder import RunFolder
+
     with suppress(OSError, InputError):  # The folder above may be anybody's.
         location = RunFolder(model.folder.parent).config().settings["data"]
         faces = FaceSet.at(Path(location).resolve(strict=True))

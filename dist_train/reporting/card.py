@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from dist_train.config.sections import NO_SPLIT
-from dist_train.models.metadata import INTENDED_USE, ModelMetadata
+from dist_train.models.metadata import INTENDED_USE, RANGE_COVERAGE, ModelMetadata
 from dist_train.models.store import SEEN
 from dist_train.reporting.tables import markdown, markdown_text
-from dist_train.scores import formatting
+from dist_train.scores import formatting, overview
+from dist_train.scores.overview import FEW_LABELS
 from dist_train.scores.types import Estimate, Measures, Scores
 
 PERCEPTIONS = (
@@ -19,11 +20,13 @@ NOT_MEASURED = "Not measured: the run is unfinished, or has no test split. `face
 def model_card(metadata: ModelMetadata, test: Scores | None = None) -> str:
     """The card, as Markdown."""
     paragraphs = [
-        f"# {markdown_text(metadata.label)} classifier on {markdown_text(metadata.backbone)}",
+        f"# {markdown_text(_title(metadata))} on {markdown_text(metadata.backbone)}",
         "## Use and limits",
         f"{INTENDED_USE} {PERCEPTIONS} Other labels are no more than their dataset's own, too.",
         "## Data",
         *_on_data(metadata),
+        "## Calibration",
+        *_on_calibration(metadata),
         "## Errors",
         *(_on_errors(test) if test else [NOT_MEASURED]),
         "## Sharing",
@@ -34,6 +37,12 @@ def model_card(metadata: ModelMetadata, test: Scores | None = None) -> str:
         "weights too.",
     ]
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _title(metadata: ModelMetadata) -> str:
+    names = metadata.label_names
+    kind = "model" if any(head.scale for head in metadata.labels) else "classifier"
+    return f"{', '.join(names)} {kind}" if len(names) <= FEW_LABELS else f"A {kind} of {len(names)} labels"
 
 
 def _on_data(metadata: ModelMetadata) -> Iterator[str]:
@@ -48,20 +57,67 @@ def _on_data(metadata: ModelMetadata) -> Iterator[str]:
         f"shard set with fingerprint {data.fingerprint}, {validation}. This is the model of step {metadata.step:,}. "
         f"It takes RGB squares of {metadata.preprocessing.image_size} px, and the face {framing}."
     )
-    if data.counts:
-        rows = [[name, f"{count:,}"] for name, count in data.counts.items()]
-        yield markdown([["class", "training images"], *rows])
+    heads = [head for head in metadata.labels if head.counts]
+    if len(metadata.labels) > 1:
+        rows = [[head.name, "; ".join(f"{name}: {count:,}" for name, count in head.counts.items())] for head in heads]
+        yield markdown([["label", "training images"], *rows])
+    elif heads:
+        rows = [[name, f"{count:,}"] for name, count in heads[0].counts.items()]
+        yield markdown([[heads[0].name if heads[0].scale else "class", "training images"], *rows])
+
+
+def _on_calibration(metadata: ModelMetadata) -> Iterator[str]:
+    calibrated = [head for head in metadata.labels if head.calibration.images]
+    if calibrated:
+        temperatures = ", ".join(f"{head.name} {head.calibration.temperature:.2f}" for head in calibrated)
+        yield markdown_text(
+            f"The logits are divided by a temperature that was fitted on validation rows: {temperatures}."
+        )
+    others = [head.name for head in metadata.labels if not head.calibration.images]
+    if others:
+        yield markdown_text(
+            f"Not calibrated: {', '.join(others)}. The probabilities may be too sure, or not sure enough."
+        )
+    for head in metadata.labels:
+        if head.scale:
+            promise = (
+                f"held {RANGE_COVERAGE:.0%} of validation rows" if head.calibration.images else "is not calibrated"
+            )
+            yield markdown_text(
+                f"{head.name} is predicted from {head.scale.lowest:g} to {head.scale.highest:g}, and never beyond. "
+                f"Its range {promise}, and may hold less often for one group, or on other data."
+            )
 
 
 def _on_errors(test: Scores) -> Iterator[str]:
+    if test.labels:
+        yield markdown_text(f"{overview.headline(test)}.")
+        yield from (_score_table("label", table) for table in overview.tables(test))
+        yield from map(markdown_text, overview.findings(test))
+        for name, scores in test.labels.items() if len(test.labels) <= FEW_LABELS else ():
+            yield f"### {markdown_text(name)}"
+            yield from _on_one_label(scores)
+    else:
+        yield from _on_one_label(test)
+    small_print = overview.small_print(test) if test.labels else formatting.small_print(test)
+    yield markdown_text(" ".join([*small_print, "Expect more errors on other data."]))
+
+
+def _on_one_label(test: Scores) -> Iterator[str]:
     yield markdown_text(f"{formatting.headline(test)}.")
     yield from map(markdown_text, formatting.findings(test))
-    rows = [[name, f"{scores.n:,}", str(formatting.show(_error(scores)))] for name, scores in test.per_class.items()]
-    yield markdown([["class", "test images", "error"], *rows])
+    if test.mae is None:
+        rows = [[name, f"{of.n:,}", str(formatting.show(_error(of)))] for name, of in test.per_class.items()]
+        yield markdown([["class", "test images", "error"], *rows])
+    else:
+        yield _score_table(formatting.class_word(test), formatting.table(test.per_class))
     for title, breakdown in test.by.items():
         for gap in formatting.gaps(breakdown):
             yield f"By {markdown_text(title)}. {markdown_text(gap)}"
-    yield markdown_text(" ".join([*formatting.small_print(test), "Expect more errors on other data."]))
+
+
+def _score_table(title: str, table: formatting.ScoreTable) -> str:
+    return markdown([[title, *table.header], *([name, *map(str, row)] for name, row in table.rows.items())])
 
 
 def _error(scores: Measures) -> Estimate | None:

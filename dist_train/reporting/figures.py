@@ -34,6 +34,8 @@ MARKERS = "osD^v"
 CURVE_PANELS = {
     "Training loss": {"loss": ""},
     "Validation": {"val_accuracy": "accuracy", "val_balanced_accuracy": "balanced"},
+    "Validation MAE": {"val_mae": ""},
+    "Validation, all labels": {"val_score": ""},
     "Learning rate": {"lr": ""},
     "Images a second": {"images_per_second": ""},
 }
@@ -83,7 +85,7 @@ def curves(lines: LogLines) -> str | None:
     }
     if not panels:
         return None
-    figure = Figure((11.5, 2.7))
+    figure = Figure((2.875 * max(4, len(panels)), 2.7))
     figure.subplots_adjust(left=0.05, bottom=0.18, right=0.99, top=0.88, wspace=0.36)
     all_axes = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (title, series) in zip(all_axes, panels.items(), strict=True):
@@ -101,7 +103,9 @@ def _draw_curve_panel(axes: Axes, title: str, series: Mapping[str, str], lines: 
     axes.set(title=title, xlabel="step", xlim=(0, 1.03 * lines[-1]["step"]))
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.grid(alpha=0.25)
-    if len(series) > 1:  # Only the accuracies share a panel.
+    if "val_score" in series:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    elif len(series) > 1:  # Only the accuracies share a panel.
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend(frameon=False, fontsize="small")
     else:
@@ -168,4 +172,4 @@ def _style_estimate_panel(axes: Axes, title: str, row_count: int, *, as_percent:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.set_xlim(np.clip(axes.get_xlim(), -0.02, 1.02))
     else:
-        axes.set_xlim(left=0)
+        axes.set_xlim(left=min(0, axes.dataLim.xmin))

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from dist_train.scores import formatting
+from dist_train.scores import formatting, overview
 from shards.common import owned
 from shards.common.owned import OnConflict
 
@@ -16,7 +16,7 @@ def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
     templates.filters["count"] = "{:,}".format
     templates.filters["percent"] = "{:.1%}".format
-    templates.globals["formatting"] = formatting
+    templates.globals.update(formatting=formatting, overview=overview)
     return templates
 
 

@@ -13,7 +13,9 @@ from shards.common import files
 from shards.common.options import validated
 from shards.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+TASK_VERSION = 2  # In version 1, each value of a number was a class. Its runs still resume so.
+BEFORE_TASK_VERSION_2 = {"order_spread": 0.0, "calibrate": False}  # What such runs did, with no settings for it.
 
 
 class RunConfig(BaseModel):
@@ -26,6 +28,7 @@ class RunConfig(BaseModel):
     plan: dict[str, Any] = {}  # How steps were taken at the latest start.
     data_fingerprint: str
     split_version: int
+    task_version: int
     epochs_per_validation: int | None  # None if the run began in a version that did not record it.
     steps_per_epoch: int
     total_steps: int
@@ -46,6 +49,9 @@ class RunConfig(BaseModel):
             files.check_version(path, content["format_version"], FORMAT_VERSION)
             if content["format_version"] < 3:
                 _fill_in_version_3(content)
+            if content["format_version"] < 4:
+                content["task_version"] = 1
+                content["settings"] |= BEFORE_TASK_VERSION_2
             content["settings"] = validated(TrainSettings, content["settings"], f"{path}: ").model_dump()
             return cls.model_validate(content)
         except (yaml.YAMLError, KeyError, TypeError, ValidationError):

@@ -1,16 +1,14 @@
 """Choices that depend on the machine: the device, the precision and the batch size for inference."""
 
 import os
-import shutil
-import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import torch
 from torch import nn
 
-from dist_train.runtime.process import is_command_line, shared_by_threads
-from shards.common.workers import keep_freed_memory, release_freed_memory
+from dist_train.runtime.gpus import cpu_was_asked_for, sign_of_gpus
+from dist_train.runtime.process import keeping_freed_memory, shared_by_threads
 from shards.errors import InputError
 
 CUDA_REMEDY = "Install a torch build for this driver's CUDA version, and check CUDA_VISIBLE_DEVICES."
@@ -20,30 +18,11 @@ GPU_INFERENCE_PIXELS = 128 * 256**2  # in a batch
 GPU_INFERENCE_BATCHES = (16, 1024)  # the smallest and the largest
 
 
-def cpu_was_asked_for() -> bool:
-    """Whether the user has hidden the GPUs, or has told Accelerate to use the CPU."""
-    gpus_are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "all").partition(",")[0] in ("", "-1")
-    return gpus_are_hidden or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
-
-
-def _sign_of_gpus() -> str | None:
-    """What shows that this process was given a GPU. In a SLURM job, only the job's own GPUs count."""
-    if "SLURM_JOB_ID" in os.environ:
-        granted = os.environ.get("SLURM_GPUS_ON_NODE", "0")
-        return f"SLURM granted {granted} GPU(s) on this node" if granted != "0" else None
-    if shutil.which("nvidia-smi"):
-        with suppress(OSError, subprocess.TimeoutExpired):
-            if subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=30).stdout.startswith(b"GPU"):
-                return "the driver sees a GPU"
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return f"CUDA_VISIBLE_DEVICES is {visible}" if visible else None
-
-
 def unusable_gpus() -> str | None:
     """What is wrong, if there are GPUs that torch cannot use and the CPU was not asked for."""
     if cpu_was_asked_for() or torch.cuda.is_available():
         return None
-    sign = _sign_of_gpus()
+    sign = sign_of_gpus()
     if not sign:
         return None
     build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
@@ -126,15 +105,11 @@ def _tuned_torch() -> Iterator[None]:
     was_benchmarking = torch.backends.cudnn.benchmark
     if on_gpu:
         torch.backends.cudnn.benchmark = True
-    else:
-        keep_freed_memory()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), nullcontext() if on_gpu else keeping_freed_memory():
             yield
     finally:
         torch.backends.cudnn.benchmark = was_benchmarking
-        if not on_gpu and not is_command_line():
-            release_freed_memory()
 
 
 @shared_by_threads

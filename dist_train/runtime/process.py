@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 
 from shards.common.progress import ConsoleHandler, log
+from shards.common.workers import keep_freed_memory, release_freed_memory
 from shards.errors import wrong_paths_as_input_errors
 
 # The variables that we or our libraries set. Any other that changes during a call was changed by the user.
@@ -78,6 +79,18 @@ def shared_by_threads(scope: _Scope) -> _Scope:
                     entered.close()
 
     return shared
+
+
+@shared_by_threads
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Speed work on a CPU up. A caller's process gets the memory back at the end."""
+    keep_freed_memory()
+    try:
+        yield
+    finally:
+        if not _is_command_line:
+            release_freed_memory()
 
 
 def _library_variables() -> dict[str, str]:

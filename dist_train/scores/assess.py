@@ -1,11 +1,16 @@
 """All the scores of an evaluation, put together."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
-from dist_train.scores.audit import audit, worst_cells
-from dist_train.scores.metrics import class_accuracies, headline, measures
+from dist_train.scores.audit import audit, unlike_groups, worst_cells
+from dist_train.scores.intervals import mean_interval
+from dist_train.scores.metrics import class_accuracies, headline, measures, values_of
 from dist_train.scores.outcomes import Outcomes, partition
-from dist_train.scores.types import Account, CalibrationBin, Measures, Scores
+from dist_train.scores.types import Account, CalibrationBin, Estimate, Measures, Scores
 
 CALIBRATION_BINS = 15
 
@@ -13,19 +18,13 @@ CALIBRATION_BINS = 15
 def assess(outcomes: Outcomes, account: Account) -> Scores:
     """Score the outcomes overall, by class and by group. Means over classes leave out those with no image."""
     overall = headline(outcomes)
-    accuracies = class_accuracies(outcomes)
-    bins = calibration_bins(outcomes)
+    particulars = _on_numbers(outcomes) if outcomes.amounts else _on_classes(outcomes, overall)
     scores = Scores(
         **overall.as_dict(),
         **account.as_dict(),
         classes=list(outcomes.classes),
         per_class=_per_class(outcomes),
-        error_mean=float(1 - accuracies.mean()),
-        error_std=float(accuracies.std()),
-        confusion=_confusion(outcomes),
-        beats_guessing=_beats_guessing(overall, len(accuracies)),
-        calibration_error=calibration_error(bins),
-        calibration=bins,
+        **particulars,
         by=audit(outcomes),
     )
     worst = worst_cells(outcomes, {title: breakdown.groups for title, breakdown in scores.by.items()})
@@ -34,9 +33,78 @@ def assess(outcomes: Outcomes, account: Account) -> Scores:
     return scores
 
 
+def assess_together(labels: Mapping[str, tuple[Outcomes, Account]], not_scored: Mapping[str, str]) -> Scores:
+    """Score each of several labels. `not_scored` has the reason for any that the model or the table also has.
+
+    A person must have the same identity in the outcomes of all.
+    """
+    each = {
+        name: assess(replace(outcomes, groups=unlike_groups(outcomes, account.label)), account)
+        for name, (outcomes, account) in labels.items()
+    }
+    scores = next(iter(each.values())).model_copy()
+    of_classes = [outcomes for outcomes, _ in labels.values() if not outcomes.amounts]
+    if len(of_classes) > 1:
+        scores.mean_accuracy, scores.mean_accuracy_interval = _mean_over_labels(of_classes, balanced=False)
+        balanced = _mean_over_labels(of_classes, balanced=True)
+        scores.mean_balanced_accuracy, scores.mean_balanced_accuracy_interval = balanced
+    if not_scored:
+        scores.labels_not_scored = dict(not_scored)
+    scores.labels = each
+    return scores
+
+
+def _mean_over_labels(labels: Sequence[Outcomes], *, balanced: bool) -> Estimate:
+    """Each label counts the same. Its interval knows that the labels of one person may be wrong together."""
+    parts, means = [], []
+    shares: list[float] = []
+    for outcomes in labels:
+        own_parts = partition(outcomes.truth) if balanced else {0: np.arange(len(outcomes.truth))}
+        part_of_row = np.empty(len(outcomes.truth), np.int64)
+        for rows in own_parts.values():
+            part_of_row[rows] = len(shares)
+            shares.append(1 / (len(own_parts) * len(labels)))
+            means.append(outcomes.right[rows].mean())
+        parts.append(part_of_row)
+    right = np.concatenate([outcomes.right for outcomes in labels])
+    identities = np.concatenate([outcomes.identities for outcomes in labels])
+    interval = mean_interval(right, identities, np.concatenate(parts), np.array(shares))
+    return Estimate(float(np.dot(shares, means)), interval)
+
+
+def _on_classes(outcomes: Outcomes, overall: Measures) -> dict[str, Any]:
+    accuracies = class_accuracies(outcomes)
+    bins = calibration_bins(outcomes)
+    return {
+        "error_mean": float(1 - accuracies.mean()),
+        "error_std": float(accuracies.std()),
+        "confusion": _confusion(outcomes),
+        "beats_guessing": _beats_guessing(overall, len(accuracies)),
+        "calibration_error": calibration_error(bins),
+        "calibration": bins,
+    }
+
+
+def _on_numbers(outcomes: Outcomes) -> dict[str, Any]:
+    """A model beats guessing if its errors are surely smaller than a constant's, on the same images."""
+    amounts, rows = outcomes.amounts, np.arange(len(outcomes.truth))
+    errors, of_constant = values_of("mae", outcomes, rows), values_of("constant_mae", outcomes, rows)
+    assert amounts and errors is not None and of_constant is not None
+    gains = of_constant - errors
+    least_gain, _ = mean_interval(gains, outcomes.identities, reach=float(np.abs(gains).max()) or 1)
+    fields = {
+        "constant_guess": outcomes.constant_guess,
+        "beats_guessing": least_gain > 0 if of_constant.any() else None,
+    }
+    if amounts.low is not None and amounts.high is not None:
+        fields["range_width"] = float((amounts.high - amounts.low).mean())
+    return fields
+
+
 def _per_class(outcomes: Outcomes) -> dict[str, Measures]:
     rows_by_class = partition(outcomes.truth)
-    empty = Measures(n=0, identities=0, accuracy=None, accuracy_interval=None)
+    metric = outcomes.main_metric
+    empty = Measures.model_validate({"n": 0, "identities": 0, metric: None, f"{metric}_interval": None})
     return {
         name: measures(outcomes, rows_by_class[code]) if code in rows_by_class else empty
         for code, name in enumerate(outcomes.classes)

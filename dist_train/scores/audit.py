@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.scores.intervals import gap_interval, mean_interval
-from dist_train.scores.metrics import RowNumbers, measures
+from dist_train.scores.intervals import gap_interval
+from dist_train.scores.metrics import METRICS, RowNumbers, estimate, measures
 from dist_train.scores.outcomes import Column, Outcomes, partition
 from dist_train.scores.types import Breakdown, Estimate, Gap, GroupScores, Measures, WorstCell
 from shards.errors import InputError
+from shards.groups import Ints
 
 MAX_LABELS, MAX_GROUPS = 4, 2_000
 LEAST_COMMON = 0.8  # The share of the images that the classes common to all groups must have, to stand for all.
@@ -36,6 +37,26 @@ def group_codes(columns: dict[str, Column]) -> NDArray[np.int64]:
     if count > MAX_GROUPS:
         raise InputError(f"--by {' '.join(columns)} makes {count:,} groups, and the limit is {MAX_GROUPS:,}.")
     return joined
+
+
+def is_nested(one: Ints, other: Ints) -> bool:
+    """Whether one label's codes say the same as the other's, or only cut it finer, as races do ethnicities."""
+    pairs = one.astype(np.int64) << 32 | (other.astype(np.int64) + 1)
+    return len(np.unique(pairs)) == max(len(np.unique(one)), len(np.unique(other)))
+
+
+def unlike_groups(outcomes: Outcomes, label: str) -> dict[str, Column]:
+    """The groups that suit one of several labels: not itself, one that says the same, or one that its rows lack."""
+    codes = np.unique(outcomes.amounts.truth, return_inverse=True)[1] if outcomes.amounts else outcomes.truth
+    unlike = {}
+    for name, column in outcomes.groups.items():
+        own, other = codes[column.codes >= 0], column.codes[column.codes >= 0]
+        if name == label or not len(own):
+            continue
+        both_recur = all(1 < len(np.unique(values)) <= len(values) / 2 for values in (own, other))
+        if not (both_recur and is_nested(own, other)):
+            unlike[name] = column
+    return unlike
 
 
 def uneven_loss(title: str, lost: Mapping[str, int], totals: Mapping[str, int]) -> str | None:
@@ -67,14 +88,15 @@ def _breakdown(outcomes: Outcomes, labels: Sequence[str]) -> Breakdown:
     rows_by_group = _rows_by_group(outcomes, labels)
     mix = _class_mix(outcomes.truth, list(rows_by_group.values()))
     groups = {name: _group_scores(outcomes, rows, mix) for name, rows in rows_by_group.items()}
+    metric = outcomes.main_metric
     breakdown = Breakdown(
         groups=groups,
         unknown=len(outcomes.truth) - sum(map(len, rows_by_group.values())),
         class_mix={outcomes.classes[code]: share for code, share in enumerate(mix.tolist()) if share},
         classes_left_out=[outcomes.classes[code] for code in np.unique(outcomes.truth) if not mix[code]],
-        worst_class_gap=_worst_class_gap(groups),
-        worst_gap=_worst_gap(groups, "accuracy"),
-        worst_standardised_gap=_worst_gap(groups, "standardised_accuracy"),
+        worst_class_gap=_worst_class_gap(groups, metric),
+        worst_gap=_worst_gap(groups, metric),
+        worst_standardised_gap=_worst_gap(groups, f"standardised_{metric}"),
     )
     worst = worst_cells(outcomes, {JOIN.join(labels): groups})
     if worst:
@@ -84,16 +106,15 @@ def _breakdown(outcomes: Outcomes, labels: Sequence[str]) -> Breakdown:
 
 def _group_scores(outcomes: Outcomes, rows: RowNumbers, mix: NDArray[np.float64]) -> GroupScores:
     cells = partition(outcomes.truth[rows])
-    standardised = _standardised_accuracy(outcomes, rows, mix)
+    name = f"standardised_{outcomes.main_metric}"
+    standardised = zip((name, f"{name}_interval"), _standardised(outcomes, rows, mix) or (None, None), strict=True)
     return GroupScores(
-        **measures(outcomes, rows).as_dict(),
-        standardised_accuracy=standardised.value if standardised else None,
-        standardised_accuracy_interval=standardised.interval if standardised else None,
+        **measures(outcomes, rows).as_dict() | dict(standardised),
         per_class={outcomes.classes[code]: measures(outcomes, rows[members]) for code, members in cells.items()},
     )
 
 
-def _class_mix(truth: NDArray[np.integer[Any]], groups: list[RowNumbers]) -> NDArray[np.float64]:
+def _class_mix(truth: Ints, groups: list[RowNumbers]) -> NDArray[np.float64]:
     """The classes' shares of all scored images, less any rare ones that some group lacks."""
     mix = np.bincount(truth) / len(truth)
     common = mix
@@ -103,17 +124,12 @@ def _class_mix(truth: NDArray[np.integer[Any]], groups: list[RowNumbers]) -> NDA
     return common / common.sum() if common.sum() >= LEAST_COMMON else mix
 
 
-def _standardised_accuracy(outcomes: Outcomes, rows: RowNumbers, mix: NDArray[np.float64]) -> Estimate | None:
-    """The accuracy that a group would have with that mix of classes; None if it lacks one of them."""
-    is_in_mix = mix > 0
-    rows = rows[is_in_mix[outcomes.truth[rows]]]
-    truth = outcomes.truth[rows]
-    right = outcomes.right[rows]
-    sizes = np.bincount(truth, minlength=len(mix))[is_in_mix]
-    hits = np.bincount(truth, right, len(mix))[is_in_mix]
-    if not sizes.all():
+def _standardised(outcomes: Outcomes, rows: RowNumbers, mix: NDArray[np.float64]) -> Estimate | None:
+    """The accuracy or the MAE that a group would have with that mix of classes; None if it lacks one of them."""
+    rows = rows[mix[outcomes.truth[rows]] > 0]
+    if len(np.unique(outcomes.truth[rows])) < np.count_nonzero(mix):
         return None
-    return Estimate(float(hits / sizes @ mix[is_in_mix]), mean_interval(right, outcomes.identities[rows], truth, mix))
+    return estimate(outcomes.main_metric, outcomes, rows, mix)
 
 
 class _Cell(NamedTuple):
@@ -121,20 +137,22 @@ class _Cell(NamedTuple):
     group: str
     class_name: str
     n: int
-    accuracy: float
-    upper_end: float
+    merit: float  # The accuracy, or the MAE negated.
+    most_merit: float  # The better end of its interval, likewise.
 
 
 def worst_cells(
     outcomes: Outcomes, groups_by_title: Mapping[str, Mapping[str, GroupScores]]
 ) -> tuple[WorstCell, WorstCell] | None:
-    """Of all cells of class × group: the lowest, which may be tiny, and the one that is most surely low."""
+    """Of all cells of class × group: the worst, which may be tiny, and the one that is most surely bad."""
+    metric = outcomes.main_metric
+    sign = -1 if METRICS[metric].is_size else 1
     cells = [
-        _Cell(title, group, name, cell.n, cell.accuracy, cell.accuracy_interval[1])
+        _Cell(title, group, name, cell.n, sign * found.value, max(sign * end for end in found.interval))
         for title, groups in groups_by_title.items()
         for group, scores in groups.items()
         for name, cell in scores.per_class.items()
-        if cell.accuracy is not None and cell.accuracy_interval
+        if (found := cell.estimate(metric)) and found.interval
     ]
     if not cells:
         return None
@@ -142,37 +160,33 @@ def worst_cells(
     def described(cell: _Cell) -> WorstCell:
         rows = _rows_by_group(outcomes, _intersections(outcomes)[cell.by])[cell.group]
         rows = rows[outcomes.truth[rows] == outcomes.classes.index(cell.class_name)]
-        interval = mean_interval(outcomes.right[rows], outcomes.identities[rows], lowest_of=len(cells))
-        return WorstCell(
-            class_name=cell.class_name,
-            group=cell.group,
-            by=cell.by,
-            n=cell.n,
-            accuracy=cell.accuracy,
-            interval=interval,
-        )
+        found = estimate(metric, outcomes, rows, worst_of=len(cells))
+        assert found
+        place = {"class": cell.class_name, "group": cell.group, "by": cell.by, "n": cell.n}
+        return WorstCell.model_validate(place | {metric: found.value, "interval": found.interval})
 
-    lowest = min(cells, key=lambda cell: (cell.accuracy, -cell.n))
-    most_surely_low = min(cells, key=lambda cell: cell.upper_end)
-    return described(lowest), described(most_surely_low)
+    worst = min(cells, key=lambda cell: (cell.merit, -cell.n))
+    most_surely_bad = min(cells, key=lambda cell: cell.most_merit)
+    return described(worst), described(most_surely_bad)
 
 
 def _worst_gap(groups: Mapping[str, Measures], metric: str, largest_of: int = 1) -> Gap | None:
-    """The best group's score less the worst's. None unless two groups have one."""
+    """How far the best group's score is from the worst's. None unless two groups have one."""
     values, intervals = {}, []
     for name, scores in groups.items():
-        estimate = scores.estimate(metric)
-        if estimate and estimate.interval:
-            values[name] = estimate.value
-            intervals.append(estimate.interval)
+        found = scores.estimate(metric)
+        if found and found.interval:
+            values[name] = found.value
+            intervals.append(found.interval)
     if len(values) < 2:
         return None
-    worst, *_, best = sorted(values, key=values.__getitem__)
-    interval = gap_interval(list(values.values()), intervals, largest_of)
-    return Gap(gap=values[best] - values[worst], interval=interval, best=best, worst=worst)
+    is_size = METRICS[metric].is_size
+    worst, *_, best = sorted(values, key=values.__getitem__, reverse=is_size)
+    interval = gap_interval(list(values.values()), intervals, largest_of, np.inf if is_size else 1.0)
+    return Gap(gap=abs(values[best] - values[worst]), interval=interval, best=best, worst=worst)
 
 
-def _worst_class_gap(groups: Mapping[str, GroupScores]) -> Gap | None:
+def _worst_class_gap(groups: Mapping[str, GroupScores], metric: str) -> Gap | None:
     """The gap between groups within one class: the one that is most surely large, else the largest."""
     cells_by_class: dict[str, dict[str, Measures]] = {}
     for group, scores in groups.items():
@@ -180,7 +194,7 @@ def _worst_class_gap(groups: Mapping[str, GroupScores]) -> Gap | None:
             cells_by_class.setdefault(name, {})[group] = cell
     gaps = []
     for name, cells in cells_by_class.items():
-        gap = _worst_gap(cells, "accuracy", largest_of=len(cells_by_class))
+        gap = _worst_gap(cells, metric, largest_of=len(cells_by_class))
         if gap:
             gap.class_name = name
             gaps.append(gap)

@@ -11,7 +11,20 @@ LEARNED_NOTHING = (
     "The model may have learned nothing beyond the class shares: "
     "its balanced accuracy is not clearly better than guessing."
 )
+NO_BETTER_THAN_CONSTANT = "The model may have learned nothing: its error is not clearly below that of a constant guess."
 MAX_ROWS, MAX_CELLS = 60, 24  # On the terminal.
+_GAP_TITLES = {
+    "accuracy": (
+        "Worst gap within a class",
+        "Worst gap at one class mix",
+        "Worst gap over all classes, which also depends on each group's mix of them",
+    ),
+    "mae": (
+        "Worst gap within a band of true values",
+        "Worst gap at one mix of true values",
+        "Worst gap over all images, which also depends on each group's true values",
+    ),
+}
 
 
 class ShownScore(NamedTuple):
@@ -50,6 +63,7 @@ class ScoreTable(NamedTuple):
 def table(members: Mapping[str, Measures]) -> ScoreTable:
     """A row for each class or group, with the columns that any of them has."""
     metrics = [name for name in METRICS if any(scores.estimate(name) for scores in members.values())]
+    metrics = [name for name in metrics if name != "constant_mae"]  # It is in the headline, and in metrics.json.
     shows_identities = any(scores.identities not in (None, scores.n) for scores in members.values())
     header = ["images", "identities"] if shows_identities else ["images"]
     rows = {}
@@ -66,10 +80,19 @@ def _listed(scores: Measures) -> str:
 
 def headline(scores: Scores) -> str:
     """The scores of all the images, in one line."""
-    parts = [_listed(scores), f"error per class {scores.error_mean:.1%} ± {scores.error_std:.1%}"]
+    parts = [_listed(scores)]
+    if scores.error_mean is not None:
+        parts.append(f"error per class {scores.error_mean:.1%} ± {scores.error_std:.1%}")
+    if scores.range_width is not None:
+        parts.append(f"mean width of a range {scores.range_width:.3g}")
     if scores.calibration_error is not None:
         parts.append(f"calibration error {scores.calibration_error:.1%}")
     return f"{scores.label} on {scores.split}, {scores.n:,} images: {', '.join(parts)}"
+
+
+def class_word(scores: Scores) -> str:
+    """What the rows of `per_class` are."""
+    return "class" if scores.mae is None else "true value"
 
 
 def small_print(scores: Scores) -> list[str]:
@@ -84,11 +107,11 @@ def small_print(scores: Scores) -> list[str]:
 def findings(scores: Scores) -> Iterator[str]:
     """What a reader must not miss. It stands before any table."""
     if scores.worst_group:
-        yield f"Worst group: {_describe_cell(scores.worst_group)}."
+        yield f"Worst group: {describe_cell(scores.worst_group)}."
     if scores.surest_worst_group and scores.surest_worst_group != scores.worst_group:
-        yield f"Worst group with enough images to be surer of: {_describe_cell(scores.surest_worst_group)}."
+        yield f"Worst group with enough images to be surer of: {describe_cell(scores.surest_worst_group)}."
     if scores.beats_guessing is False:
-        yield LEARNED_NOTHING
+        yield LEARNED_NOTHING if scores.mae is None else NO_BETTER_THAN_CONSTANT
     readings = {
         "On the whole split, seen images included, as papers report it": scores.with_seen,
         "On people whom the model has not seen": scores.without_seen_identities,
@@ -98,9 +121,12 @@ def findings(scores: Scores) -> Iterator[str]:
             yield f"{title}: {reading.n:,} images, {_listed(reading)}."
 
 
-def _describe_cell(cell: WorstCell) -> str:
-    accuracy = show(Estimate(cell.accuracy, cell.interval))
-    return f"class {cell.class_name} where {cell.by} is {cell.group}, accuracy {accuracy} on {cell.n:,} image(s)"
+def describe_cell(cell: WorstCell) -> str:
+    if cell.accuracy is not None:
+        part, score = "class", f"accuracy {show(Estimate(cell.accuracy, cell.interval))}"
+    else:
+        part, score = "true value", f"MAE {show(Estimate(cell.mae or 0, cell.interval), METRICS['mae'].number_format)}"
+    return f"{part} {cell.class_name} where {cell.by} is {cell.group}, {score} on {cell.n:,} image(s)"
 
 
 def cells(breakdown: Breakdown) -> dict[str, Measures]:
@@ -110,33 +136,35 @@ def cells(breakdown: Breakdown) -> dict[str, Measures]:
         for group, scores in breakdown.groups.items()
         for name, cell in scores.per_class.items()
     ]
-    return dict(sorted(named, key=lambda item: (item[1].accuracy, -item[1].n)))
+    return dict(sorted(named, key=lambda item: (item[1].accuracy or 0, -(item[1].mae or 0), -item[1].n)))
 
 
 def gaps(breakdown: Breakdown) -> Iterator[str]:
     """A sentence for each gap between the groups, and for what limits the comparison."""
     prefix = f"{breakdown.worst_group.by} = " if breakdown.worst_group else ""
-    titled = {
-        "Worst gap within a class": breakdown.worst_class_gap,
-        "Worst gap at one class mix": breakdown.worst_standardised_gap,
-        "Worst gap over all classes, which also depends on each group's mix of them": breakdown.worst_gap,
-    }
-    for title, gap in titled.items():
+    metric = next((group.main_metric for group in breakdown.groups.values()), "accuracy")
+    titles = _GAP_TITLES[metric]
+    found = breakdown.worst_class_gap, breakdown.worst_standardised_gap, breakdown.worst_gap
+    for title, gap in zip(titles, found, strict=True):
         if gap and gap.interval[0]:
-            yield f"{title}: {_describe_gap(gap, prefix)}."
+            yield f"{title}: {_describe_gap(gap, prefix, metric)}."
         elif gap:
-            yield f"{title}: none is shown. Chance could explain {_describe_gap(gap, prefix)}."
+            yield f"{title}: none is shown. Chance could explain {_describe_gap(gap, prefix, metric)}."
     if breakdown.classes_left_out:
         yield f"The one mix leaves out {', '.join(breakdown.classes_left_out[:8])}, which some groups lack."
-    lacking = sum(group.standardised_accuracy is None for group in breakdown.groups.values())
+    lacking = sum(not group.estimate(f"standardised_{metric}") for group in breakdown.groups.values())
     if lacking and breakdown.worst_standardised_gap:
-        yield f"The accuracy at that mix is not known for {lacking:,} of the groups, which lack a class."
+        yield f"The {METRICS[metric].title} at that mix is not known for {lacking:,} of the groups, which lack a class."
     if breakdown.unknown:
         yield f"{breakdown.unknown:,} images are in none of these groups, for lack of a label."
 
 
-def _describe_gap(gap: Gap, prefix: str) -> str:
+def _describe_gap(gap: Gap, prefix: str, metric: str) -> str:
     low, high = gap.interval
+    if metric == "mae":
+        where = f" where the truth is {gap.class_name}" if gap.class_name else ""
+        size = f"{gap.gap:.2f} ({low:.2f} to {high:.2f})"
+        return f"an MAE that is {size} higher for {prefix}{gap.worst} than for {prefix}{gap.best}{where}"
     size = f"{100 * gap.gap:.1f} points ({100 * low:.1f} to {100 * high:.1f})"
     within = f" in the class {gap.class_name}" if gap.class_name else ""
     return f"{size}, {prefix}{gap.worst} below {prefix}{gap.best}{within}"
@@ -151,12 +179,13 @@ def _text_table(title: str, members: Mapping[str, Measures], most: int = MAX_ROW
     return text
 
 
-def as_text(scores: Scores, *, groups: bool = True) -> str:
-    """The scores for a terminal, with or without the tables of the audit."""
-    lines = [headline(scores), *findings(scores), _text_table("class", scores.per_class)]
+def as_lines(scores: Scores, *, groups: bool) -> list[str]:
+    """One label's scores for a terminal, with or without the tables of the audit, and without the small print."""
+    word = class_word(scores)
+    lines = [headline(scores), *findings(scores), _text_table(word, scores.per_class)]
     if groups and scores.by:
         for title, breakdown in scores.by.items():
-            lines += ["", _text_table(f"class × {title}", cells(breakdown), MAX_CELLS)]
+            lines += ["", _text_table(f"{word} × {title}", cells(breakdown), MAX_CELLS)]
             lines += [_text_table(title, breakdown.groups), *gaps(breakdown)]
         lines.append("")
-    return "\n".join([*lines, *small_print(scores)])
+    return lines

@@ -27,20 +27,22 @@ def mean_interval(
     classes: Numbers | None = None,
     mix: Numbers | None = None,
     *,
-    reach: int = 1,
-    lowest_of: int = 1,
+    reach: float = 1,
+    is_size: bool = False,
+    worst_of: int = 1,
 ) -> list[float]:
     """Return the interval of the mean of `values` or, with `classes`, of the mean of the classes' means.
 
     The classes are weighted by `mix`, or equally.
-    Values are booleans, for an accuracy, or whole numbers from -`reach` to `reach`, for a difference or a signed error.
-    A mean that was picked as the `lowest_of` several is low partly by chance, which moves its upper end.
+    Values are booleans, for an accuracy, or run from -`reach` to `reach`, for a difference or a signed error. With
+    `is_size` they run from 0, and lower is better, as for an absolute error.
+    A mean that was picked as the `worst_of` several is bad partly by chance, which moves its better end.
     """
-    minimum, maximum = (0, 1) if values.dtype == bool else (-reach, reach)
+    minimum, maximum = (0, 1) if values.dtype == bool else (0 if is_size else -reach, reach)
     width = maximum - minimum
     mean = _ClusteredMean((values - np.float64(minimum)) / width, identities, classes, mix)
-    low = mean.bound(extreme=0, tail=TAIL)
-    high = mean.bound(extreme=1, tail=TAIL / lowest_of)
+    low = mean.bound(extreme=0, tail=TAIL / worst_of if is_size else TAIL)
+    high = mean.bound(extreme=1, tail=TAIL if is_size else TAIL / worst_of)
     return [round(minimum + width * bound, DIGITS) for bound in (low, high)]
 
 
@@ -147,8 +149,10 @@ class _ClusteredMean:
         return self.estimate + share * shift, variance / small_sample_factor
 
 
-def gap_interval(estimates: Sequence[float], intervals: Sequence[Sequence[float]], largest_of: int = 1) -> list[float]:
-    """Return the interval of the best of some groups' values less the worst.
+def gap_interval(
+    estimates: Sequence[float], intervals: Sequence[Sequence[float]], largest_of: int = 1, widest: float = 1.0
+) -> list[float]:
+    """Return the interval of the highest of some groups' values less the lowest, which is at most `widest`.
 
     The largest of many differences is above zero even if the groups are alike. So the lower end is the largest that
     holds for all pairs at once (Tukey), each pair's interval being joined from its groups' (Newcombe). It is lower
@@ -165,7 +169,7 @@ def gap_interval(estimates: Sequence[float], intervals: Sequence[Sequence[float]
     lower_ends = gaps - widening * np.hypot(margins_below[:, None], margins_above)
     upper_ends = gaps + np.hypot(margins_above[:, None], margins_below)
     is_pair = ~np.eye(len(values), dtype=bool)
-    return [max(0.0, float(lower_ends[is_pair].max())), min(1.0, float(upper_ends[is_pair].max()))]
+    return [max(0.0, float(lower_ends[is_pair].max())), min(widest, float(upper_ends[is_pair].max()))]
 
 
 @cache

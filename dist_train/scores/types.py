@@ -40,8 +40,23 @@ class Measures(Record):
     standardised_accuracy_interval: Interval | None = None
     one_off_accuracy: float | None = None
     one_off_accuracy_interval: Interval | None = None
+    mae: float | None = None
+    mae_interval: Interval | None = None
+    standardised_mae: float | None = None
+    standardised_mae_interval: Interval | None = None
+    within_5: float | None = None
+    within_5_interval: Interval | None = None
     signed_error: float | None = None
     signed_error_interval: Interval | None = None
+    range_coverage: float | None = None
+    range_coverage_interval: Interval | None = None
+    constant_mae: float | None = None
+    constant_mae_interval: Interval | None = None
+
+    @property
+    def main_metric(self) -> str:
+        """The one by which groups are compared."""
+        return "accuracy" if self.mae is None else "mae"
 
     def estimate(self, metric: str) -> Estimate | None:
         """The score of that name, or None if these images have none."""
@@ -56,18 +71,19 @@ class GroupScores(Measures):
 
 
 class WorstCell(Record):
-    """The images of one class within one group. Its interval allows for its having been picked as the lowest."""
+    """The images of one class within one group. Its interval allows for its having been picked as the worst."""
 
     class_name: str = Field(alias="class")
     group: str
     by: str
     n: int
-    accuracy: float
+    accuracy: float | None = None
+    mae: float | None = None  # For a number, whose bands stand for the classes.
     interval: Interval
 
 
 class Gap(Record):
-    """The best group's accuracy less the worst group's, over all classes or within one."""
+    """How far the best group's accuracy or MAE is from the worst group's, over all classes or within one."""
 
     class_name: str | None = Field(None, alias="class")
     gap: float
@@ -125,18 +141,33 @@ class Scores(Account, Measures):
 
     worst_group: WorstCell | None = None
     surest_worst_group: WorstCell | None = None
-    classes: list[str]
+    classes: list[str]  # For a number, the bands of its true values.
     per_class: dict[str, Measures]
-    error_mean: float
-    error_std: float
-    confusion: list[list[int]]  # A row for each true class.
+    error_mean: float | None = None  # This and the next two are only for classes.
+    error_std: float | None = None
+    confusion: list[list[int]] = []  # A row for each true class.
+    constant_guess: float | None = None  # This and the next are only for a number.
+    range_width: float | None = None
     beats_guessing: bool | None = None
     calibration_error: float | None = None
     calibration: list[CalibrationBin] = []
     by: dict[str, Breakdown] = {}
+    # The rest is only for several labels. All of the above is then the first's.
+    mean_accuracy: float | None = None  # Over those that have classes.
+    mean_accuracy_interval: Interval | None = None
+    mean_balanced_accuracy: float | None = None
+    mean_balanced_accuracy_interval: Interval | None = None
+    labels_not_scored: dict[str, str] = {}  # With the reason for each.
+    labels: dict[str, "Scores"] = {}
+
+    def each_label(self) -> dict[str, "Scores"]:
+        """The scores of every label by its name, even if there is only one."""
+        return self.labels or {self.label: self}
 
     def as_dict(self) -> dict[str, Any]:
         content = super().as_dict()
+        if self.labels:
+            content["labels"] = {name: scores.as_dict() for name, scores in self.labels.items()}
         # Whoever opens the file should meet the worst group first.
         leading = {name: content[name] for name in ("worst_group", "surest_worst_group") if name in content}
         return leading | content

@@ -1,6 +1,6 @@
-"""A model's probabilities for some rows, computed by all ranks together."""
+"""A model's outputs for some rows, computed by all ranks together."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -9,24 +9,30 @@ from numpy.typing import NDArray
 from dist_train.data.batches import Batch
 from dist_train.data.index import Rows
 from dist_train.runtime.ranks import Ranks
-from dist_train.tasks.task import Task
+from dist_train.tasks.target import NOT_FINITE
 from shards.common.progress import Progress
 from shards.errors import FacetrainError
 
-NOT_FINITE = "The model's outputs are not finite, so it cannot be used. Train with a lower --lr."
-
 
 @torch.no_grad()
-def probabilities(
-    task: Task, batches: Iterable[Batch], rows: Rows, ranks: Ranks, progress: Progress | None = None
+def computed_for(
+    rows: Rows,
+    batches: Iterable[Batch],
+    compute: Callable[[torch.Tensor], torch.Tensor],
+    shape: Sequence[int],
+    ranks: Ranks,
+    progress: Progress | None = None,
 ) -> NDArray[np.float32]:
-    """A line for each of the ascending `rows`. Each rank fills in its own lines, so nothing is padded or repeated."""
-    table = torch.zeros(len(rows), task.target.width, device=ranks.device)
+    """An entry of this `shape` for each of the ascending `rows`, which is what `compute` gives for its image.
+
+    Each rank fills in its own entries, so nothing is padded or repeated.
+    """
+    table = torch.zeros(len(rows), *shape, device=ranks.device)
     reached = 0
     for batch in batches:
         start = int(np.searchsorted(rows, rows.dtype.type(batch.rows[0])))
         stop = start + len(batch.rows)
-        table[start:stop] = task.probabilities(batch.images)
+        table[start:stop] = compute(batch.images)
         if progress:
             progress.advance(stop - reached, stop / len(rows))  # The other ranks have done the batches between.
         reached = stop

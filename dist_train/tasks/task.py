@@ -1,34 +1,43 @@
 """A model with what it predicts, and the same with its loss."""
 
+from collections.abc import Sequence
+from typing import Self
+
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from dist_train.data.batches import Batch
+from dist_train.models import backbones
 from dist_train.models.classifier import Classifier
 from dist_train.models.families import rate_scales
-from dist_train.models.metadata import ModelMetadata
+from dist_train.models.metadata import Head
 from dist_train.models.store import StoredModel
 from dist_train.models.tensors import Tensors
-from dist_train.tasks.losses import Loss
-from dist_train.tasks.target import Classes, Target, target_for
+from dist_train.tasks import scales
+from dist_train.tasks.target import target_for
 
 Inputs = tuple[torch.Tensor, ...]  # What the loss is computed from. Each has a row for each sample.
 
 
 class Task(nn.Module):
-    """A model and its target: all that predicting needs."""
+    """A model and its labels: all that predicting needs."""
 
-    def __init__(self, model: Classifier, target: Target, *, from_features: bool = False) -> None:
+    def __init__(self, model: Classifier, heads: Sequence[Head], *, from_features: bool = False) -> None:
         """With `from_features`, its inputs are a frozen trunk's cached features in place of images."""
         super().__init__()
         self.model = model
-        self.target = target
+        self.heads = list(heads)
+        self.targets = list(map(target_for, heads))
         self._from_features = from_features
 
     @classmethod
     def load(cls, stored: StoredModel, device: torch.device) -> "Task":
-        return Task(stored.classifier().on(device), target_of(stored.metadata)).eval()
+        return Task(backbones.restore(stored), stored.metadata.labels).on(device).eval()
+
+    def on(self, device: torch.device) -> Self:
+        self.model.on(device)
+        return self.to(device)
 
     @property
     def device(self) -> torch.device:
@@ -38,15 +47,32 @@ class Task(nn.Module):
         logits: torch.Tensor = self.model.classify_features(inputs) if self._from_features else self.model(inputs)
         return logits
 
-    def probabilities(self, inputs: torch.Tensor) -> torch.Tensor:
-        """The mean over the model's crops of each image. Cached features come as N × crops × width."""
+    def logits_by_view(self, inputs: torch.Tensor) -> torch.Tensor:
+        """N × crops × logits. Cached features come as N × crops × width."""
         views = inputs.unbind(1) if self._from_features else self.model.views(inputs)
-        return torch.stack([self.target.probabilities(self.logits(view)) for view in views]).mean(dim=0)
+        return torch.stack([self.logits(view).float() for view in views], dim=1)
+
+    def by_head(self, logits: torch.Tensor) -> Sequence[torch.Tensor]:
+        """Each label's part of the last axis."""
+        return logits.split([head.width for head in self.heads], dim=-1)
+
+    def read(self, logits_by_view: torch.Tensor) -> list[torch.Tensor]:
+        """Each label's calibrated probabilities, as the mean over the crops. A number's summaries follow its own."""
+        parts = []
+        for head, logits in zip(self.heads, self.by_head(logits_by_view), strict=True):
+            probabilities = mean_softmax(logits, head.calibration.temperature)
+            parts.append(probabilities)
+            if head.scale:
+                parts.append(scales.summaries(probabilities, head.scale, head.calibration.range_tail))
+        return parts
+
+    def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
+        """The table that the targets read."""
+        return torch.cat(self.read(self.logits_by_view(inputs)), dim=1)
 
 
-def target_of(metadata: ModelMetadata) -> Classes:
-    """What a stored model predicts."""
-    return target_for(metadata.label, metadata.classes, ordinal=metadata.ordinal)
+def mean_softmax(logits_by_view: torch.Tensor, temperature: float) -> torch.Tensor:
+    return (logits_by_view / temperature).softmax(dim=2).mean(dim=1)
 
 
 class TrainingTask(Task):
@@ -58,26 +84,24 @@ class TrainingTask(Task):
     def __init__(
         self,
         model: Classifier,
-        target: Target,
-        loss: Loss,
-        batch_size: int,
+        heads: Sequence[Head],
+        loss: nn.Module,
         layer_decay: float = 1.0,
         *,
         from_features: bool = False,
     ) -> None:
-        """`batch_size` is that of the global batch."""
-        super().__init__(model, target, from_features=from_features)
-        self._loss = loss
-        self._sample_weight = 1 / batch_size
+        super().__init__(model, heads, from_features=from_features)
+        self.loss = loss
         self._rate_scales = rate_scales(model.network, layer_decay)
 
     def inputs(self, batch: Batch) -> Inputs:
         """The arguments of `forward`."""
-        return batch.images, batch.labels
+        return batch.images, batch.truth, batch.weights
 
-    def forward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def forward(self, images: torch.Tensor, truth: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
         """These samples' part of the global batch's mean loss. The parts of all passes and ranks add up to that."""
-        return self._loss(self.logits(images).float(), labels) * self._sample_weight
+        loss: torch.Tensor = self.loss(self.logits(images).float(), truth, weights)
+        return loss
 
     def trainable(self) -> dict[str, nn.Parameter]:
         """The parameters that are not frozen, by the names that checkpoints use."""

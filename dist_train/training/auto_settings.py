@@ -1,9 +1,8 @@
 """Filling in the settings that are left to the data and the backbone."""
 
+import re
 from collections.abc import Set
 from typing import Any
-
-import numpy as np
 
 from dist_train.config.sizing import affordable_images, rate_for
 from dist_train.config.training import RunSettings, TrainSettings
@@ -11,6 +10,7 @@ from dist_train.data.index import Rows
 from dist_train.data.loader import Loader
 from dist_train.models import backbones
 from dist_train.models.families import UNNORMALISED, Family
+from dist_train.scores.audit import is_nested
 from dist_train.tasks.groups import groups_of
 from dist_train.training.initial_weights import RANDOM
 from dist_train.training.schedule import total_steps
@@ -18,6 +18,8 @@ from dist_train.training.schedule import total_steps
 COSINE_WARMUP = 0.15  # of the run
 SMALL_LABEL = 12  # classes
 MOST_AUDITED = 3  # labels
+MANY_LABELS = 8  # Among more, only those that describe who is shown are worth an audit by default.
+DEMOGRAPHIC = re.compile(r"(^|_)(gender|sex|male|female|race|ethnicity|skin_?(tone|type)|age|young|old)($|_)")
 
 
 def family_to_fit(settings: TrainSettings, chosen: Set[str]) -> Family | None:
@@ -36,7 +38,7 @@ def filled_in(
     sampling = loader.sampler.sampling
     splits = loader.splits.names
     values: dict[str, Any] = {
-        "label": loader.label.name,
+        "label": loader.labels.names,
         "by": _audited_labels(settings.by, loader),
         "train_splits": splits.train,
         "test_split": splits.test,
@@ -87,23 +89,25 @@ def _audited_labels(given: list[str] | None, loader: Loader) -> list[str]:
 
 
 def _small_labels(loader: Loader, rows: Rows) -> list[str]:
-    """Labels of a few classes, other than those that say the same as the predicted one or as an earlier one."""
-    faces = loader.faces
-    codes_of_taken = [loader.label.codes[rows]]
+    """Labels of a few classes, other than those that say the same as an earlier one, or as a lone predicted one.
+
+    Of several predicted labels, each is audited by the others.
+    """
+    faces, labels = loader.faces, loader.labels
+    small = [name for name, info in faces.manifest.labels.items() if 2 <= len(info.classes) <= SMALL_LABEL]
+    if len(small) > MANY_LABELS:
+        small = [name for name in small if DEMOGRAPHIC.search(name)] or small
+    codes_of_taken = []
+    if len(labels.names) == 1:
+        codes_of_taken.append(labels.first.codes[rows])
+    else:
+        small.sort(key=lambda name: name not in labels.names)
     names = []
-    for name, info in faces.manifest.labels.items():
-        if not 2 <= len(info.classes) <= SMALL_LABEL:
-            continue
+    for name in small:
         codes = faces.label(name).codes[rows]
-        if not any(_is_nested(codes, other) for other in codes_of_taken):
+        if not any(is_nested(codes, other) for other in codes_of_taken):
             codes_of_taken.append(codes)
             names.append(name)
         if len(names) == MOST_AUDITED:
             break
     return names
-
-
-def _is_nested(one: Rows, other: Rows) -> bool:
-    """Whether one label is the other, or only cuts it finer, as FairFace's races do its ethnicities."""
-    pairs = one.astype(np.int32) << 16 | (other + 1)
-    return len(np.unique(pairs)) == max(len(np.unique(one)), len(np.unique(other)))

@@ -8,13 +8,14 @@ from pydantic import BaseModel
 from safetensors.torch import load_file
 
 from dist_train.models import tensors
+from dist_train.models.metadata import Calibration
 from dist_train.models.store import WEIGHTS
 from dist_train.training.engines.base import EngineState
 from shards.common import files, owned
 from shards.common.progress import log
 from shards.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 OPTIMIZER = "optimizer.safetensors"
 RECORD = "state.json"  # The trainer's state, the loss scale, and the other two files' checksums.
 KEEP_LATEST = 2
@@ -26,6 +27,7 @@ class TrainerState(BaseModel):
     step: int = 0
     best_step: int | None = None
     best_score: float = -1.0
+    calibrations: list[Calibration] = []  # Of the best model, for each label; empty if it has none.
     validations_since_best: int = 0  # Or since the last of the `decays`, if that is later.
     decays: int = 0  # Of the learning rate, under the `plateau` schedule.
 
@@ -94,7 +96,7 @@ class Checkpoints:
             record = files.read_sealed(folder / RECORD, FORMAT_VERSION)
         except (files.Damaged, FileNotFoundError):
             return None
-        if not all(tensors.is_whole(folder / name, record["checksums"][name]) for name in verify):
+        if not all(owned.has_checksum(folder / name, record["checksums"][name]) for name in verify):
             return None
         return TrainerState(**record["position"])
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dist_train.config.sections import NO_SPLIT
 from dist_train.config.training import RunSettings
-from dist_train.data.batches import Batch, batch_starts
+from dist_train.data.batches import Batch, Request, batch_starts
 from dist_train.data.index import Rows
 from dist_train.data.loader import Loader
 from dist_train.data.randomness import seed_for, uniform
@@ -129,17 +129,18 @@ class CachedFeatures(BatchSource):
             raise FacetrainError(f"{path} is damaged. Delete it, and the same command computes it again.")
         return values.view(np.float16).reshape(-1, self._view_count, self._width)
 
-    def _batch(self, rows: Rows, views: Sequence[int | slice]) -> Batch:
+    def _batch(self, request: Request, views: Sequence[int | slice]) -> Batch:
         """With one view, or a slice of views, for each row."""
-        shards, positions = self._index.locate(rows)
+        shards, positions = self._index.locate(request.rows)
         samples = zip(shards.tolist(), positions.tolist(), views, strict=True)
         features = np.stack([self._features[shard][position, view] for shard, position, view in samples])
-        return Batch.of(torch.from_numpy(features).to(self.ranks.device).float(), rows, self.loader.label)
+        on_device = torch.from_numpy(features).to(self.ranks.device).float()
+        return next(Batch.for_each([request], on_device, self.loader.labels))
 
     def steps(self, start: int, stop: int) -> Generator[Batch, None, None]:
         def batch_of(step: int) -> Batch:
             drawn = uniform(seed_for(self._seed, "view", step), self.loader.positions(step))
-            return self._batch(self.loader.request(step).rows, (drawn * self._view_count).astype(int).tolist())
+            return self._batch(self.loader.request(step), (drawn * self._view_count).astype(int).tolist())
 
         with ThreadPoolExecutor(1) as pool:
             yield from ordered_map(pool, batch_of, range(start, stop), BATCHES_AHEAD)
@@ -148,4 +149,4 @@ class CachedFeatures(BatchSource):
         size = self.loader.prefetcher.inference_batch_size
         for start in batch_starts(rows, size, self.ranks.rank, self.ranks.count):
             batch_rows = rows[start : start + size]
-            yield self._batch(batch_rows, [slice(PREDICTION_VIEWS)] * len(batch_rows))
+            yield self._batch(Request(batch_rows), [slice(PREDICTION_VIEWS)] * len(batch_rows))

@@ -48,22 +48,15 @@ def fit(setup: Setup, request: TrainRequest, run: RunFolder, ranks: Ranks, card_
         log.info(f"Resuming after step {state.step:,}.")
 
     def make_publisher() -> Publisher:
-        metadata = describe_model(settings, loader, engine.task.model, setup.initial_weights.describe())
+        metadata = describe_model(settings, loader, engine.task, setup.initial_weights.describe())
         record_seen(run, loader, metadata.framing.face_ratio)
         return Publisher(run, checkpoints, metadata, card_for)
 
     saver = Saver(run, checkpoints)
-    validation = Validation(
-        engine.task.target,
-        loader.label,
-        loader.splits.holdout,
-        settings.val_images,
-        settings.select_by,
-        ignore_tiny=settings.sampling == "capped",
-    )
+    validation = Validation(loader.labels, loader.splits.holdout, settings)
     meter = Meter(schedule, settings.batch_size, setup.faces.store, ranks)
     with closing(MetricsLog(run, settings, state.step, is_main=ranks.is_main)) as metrics_log, closing(saver):
-        ranks.on_main(lambda: saver.publish_with(make_publisher(), state.best_step))
+        ranks.on_main(lambda: saver.publish_with(make_publisher(), state))
         trainer = Trainer(
             engine=engine,
             source=source,
@@ -126,6 +119,7 @@ def _record_start(run: RunFolder, setup: Setup, request: TrainRequest, plan: Ste
         plan=plan._asdict(),
         data_fingerprint=setup.faces.fingerprint,
         split_version=setup.fixed.split_version,
+        task_version=setup.fixed.task_version,
         epochs_per_validation=setup.fixed.epochs_per_validation,
         steps_per_epoch=setup.schedule.steps_per_epoch,
         total_steps=setup.schedule.total_steps,

@@ -74,7 +74,7 @@ class InitialWeights:
             return "random weights"
         if self.parent:
             parent = self.parent.metadata
-            return f"an earlier model of {parent.label}, which started from {parent.origin}"
+            return f"an earlier model of {', '.join(parent.label_names)}, which started from {parent.origin}"
         if self._own_model:
             return self._own_model.origin
         description = f"the file {self._path.name}, under its own terms"

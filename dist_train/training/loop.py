@@ -20,7 +20,7 @@ from dist_train.training.metrics_log import MetricsLog, validation_line
 from dist_train.training.saver import Saver
 from dist_train.training.schedule import Schedule, beats_best
 from dist_train.training.sources import BatchSource
-from dist_train.training.validation import Validation
+from dist_train.training.validation import Validated, Validation
 from shards.common.progress import ProgressBar, log
 from shards.common.waiting import Stalled
 from shards.errors import FacetrainError
@@ -85,7 +85,10 @@ class Trainer:
             interrupts.note_logging()
             self._log_training()
             if validating and self.validation.has_rows:
-                schedule.note_validation(state, self._validate())
+                validated = self._validate()
+                schedule.note_validation(state, validated.merit)
+                if state.best_step == state.step:
+                    state.calibrations = validated.calibrate()
             if saving:
                 interrupts.note_saving()
                 self._save(then=partial(interrupts.note_saved, stopping=due.stop))
@@ -128,14 +131,13 @@ class Trainer:
         log.info(self.meter.describe(reading))
         self._record(reading.as_line())
 
-    def _validate(self, *, is_final: bool = False) -> float:
-        """Score the held-out rows, and return the score that chooses the model."""
+    def _validate(self, *, is_final: bool = False) -> Validated:
         step = self.state.step
         with self.engine.evaluating() as task:
-            scores = self.validation.scores(task, self.source, self.ranks)
-        log.info(f"step {step:,}  validation {self.validation.describe(scores)}")
-        self._record(validation_line(step, self.schedule.epoch(step), scores, is_final=is_final))
-        return scores[self.validation.select_by]
+            validated = self.validation.run(task, self.source, self.ranks)
+        log.info(f"step {step:,}  validation {validated.description}")
+        self._record(validation_line(step, self.schedule.epoch(step), validated.scores, is_final=is_final))
+        return validated
 
     def _save(self, then: Callable[[], None]) -> None:
         engine_state = self.engine.state()
@@ -149,11 +151,15 @@ class Trainer:
         state = self.state
         best_step = state.best_step or state.step
         ends_between_validations = self.validation.has_rows and not self._every(self.schedule.validation_steps)
-        if ends_between_validations and beats_best(state, self._validate(is_final=True)):
-            best_step = state.step
+        calibrations = state.calibrations
+        if ends_between_validations:
+            validated = self._validate(is_final=True)
+            if beats_best(state, validated.merit):
+                best_step = state.step
+                calibrations = validated.calibrate()
         self.ranks.on_main(self.saver.wait)
         if best_step != state.best_step:
-            self.ranks.on_main(lambda: self.saver.publish(best_step))
+            self.ranks.on_main(lambda: self.saver.publish(best_step, calibrations))
         return best_step
 
     def _stopped(self) -> FacetrainError:

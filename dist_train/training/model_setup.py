@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from dist_train.config.sections import SplitSettings
@@ -9,21 +10,41 @@ from dist_train.config.training import RunSettings
 from dist_train.data.loader import Loader
 from dist_train.data.randomness import seed_for
 from dist_train.models import backbones
-from dist_train.models.classifier import Classifier
-from dist_train.models.metadata import ModelMetadata, Preprocessing, TrainingData
+from dist_train.models.metadata import Head, ModelMetadata, Preprocessing, TrainingData
 from dist_train.tasks.losses import loss_for
-from dist_train.tasks.target import target_for
-from dist_train.tasks.task import TrainingTask
+from dist_train.tasks.scales import scale_for
+from dist_train.tasks.task import Task, TrainingTask
+
+
+def heads_for(loader: Loader) -> list[Head]:
+    """A head for each of the loader's labels, as its training rows have them."""
+    assert loader.sampler
+    labels = loader.labels
+    heads = []
+    for column, is_number in zip(labels.columns, labels.are_numbers, strict=True):
+        rows = column.known(loader.rows)
+        if is_number:
+            numbers = column.numbers[rows]
+            head = Head(name=column.name, scale=scale_for(numbers))
+            names, counts = column.bands.names, np.bincount(column.bands.codes(numbers))
+        else:
+            head = Head(name=column.name, classes=column.classes, ordinal=column.ordinal)
+            names, counts = column.classes, column.counts(rows)
+        if column is labels.first:  # The sampler may draw from only some of the rows.
+            counts = loader.sampler.counts
+        head.counts = dict(zip(names, counts.tolist(), strict=False))
+        heads.append(head)
+    return heads
 
 
 def make_task(settings: RunSettings, loader: Loader, weights: Path | None) -> TrainingTask:
-    """The task for the loader's label. Layers that `weights` lacks are filled from the run's seed."""
-    label = loader.label
-    target = target_for(label.name, label.classes, ordinal=label.ordinal)
+    """The task for the loader's labels. Layers that `weights` lacks are filled from the run's seed."""
+    heads = heads_for(loader)
+    outputs = sum(head.width for head in heads)
     architecture = backbones.architecture(settings.backbone)
     torch.default_generator.manual_seed(seed_for(settings.seed, "model"))
     model = backbones.create(
-        architecture, target.width, settings.image_size, settings.dropout, weights, settings.head_widths
+        architecture, outputs, settings.image_size, settings.dropout, weights, settings.head_widths
     )
     if loader.uncropped_size > settings.image_size:
         model.crop = settings.image_size
@@ -31,15 +52,14 @@ def make_task(settings: RunSettings, loader: Loader, weights: Path | None) -> Tr
         model.freeze_early_layers(settings.image_size, settings.freeze_stride)
     if settings.freeze_trunk:
         model.network.freeze_trunk()
-    loss = loss_for(target, settings)
+    loss = loss_for(heads, settings)
     from_features = bool(settings.feature_cache)
-    return TrainingTask(model, target, loss, settings.batch_size, settings.layer_decay, from_features=from_features)
+    return TrainingTask(model, heads, loss, settings.layer_decay, from_features=from_features)
 
 
-def describe_model(settings: RunSettings, loader: Loader, model: Classifier, origin: str) -> ModelMetadata:
+def describe_model(settings: RunSettings, loader: Loader, task: Task, origin: str) -> ModelMetadata:
     """All of model.json but the step and the checksums."""
-    assert loader.sampler
-    faces, label = loader.faces, loader.label
+    faces, model, first = loader.faces, task.model, task.heads[0]
     mean, std = model.normalisation
     framing = faces.framing.reframed(settings.face_ratio)
     return ModelMetadata(
@@ -47,9 +67,10 @@ def describe_model(settings: RunSettings, loader: Loader, model: Classifier, ori
         architecture=backbones.architecture(settings.backbone),
         head=settings.head_widths,
         origin=origin,
-        label=label.name,
-        classes=label.classes,
-        ordinal=label.ordinal,
+        label=first.name,
+        classes=first.classes,
+        ordinal=first.ordinal,
+        labels=task.heads,
         preprocessing=Preprocessing(
             framing=framing, image_size=loader.uncropped_size, crop_size=model.crop, mean=mean, std=std
         ),
@@ -57,7 +78,7 @@ def describe_model(settings: RunSettings, loader: Loader, model: Classifier, ori
             fingerprint=faces.fingerprint,
             build_settings=faces.manifest.settings,
             split_version=loader.splits.version,
-            counts=dict(zip(label.classes, loader.sampler.counts.tolist(), strict=True)),
+            counts=first.counts,
             **settings.model_dump(include=set(SplitSettings.model_fields)),
         ),
     )

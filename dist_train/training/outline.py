@@ -9,12 +9,16 @@ from dist_train.config.sections import NO_SPLIT
 from dist_train.config.sizing import batch_size_for
 from dist_train.data.loader import Loader
 from dist_train.data.splitting.names import SplitNames
+from dist_train.models.metadata import Head
 from dist_train.scores.held_out import counted_classes
+from dist_train.training.model_setup import heads_for
 from dist_train.training.setup import Setup
 from shards.common.text import format_table
+from shards.labels import ages
 
 BUSY_GPU = 32  # Images in a pass. With fewer, a GPU waits for launches and for the other ranks more than it computes.
 MOST_NAMED = 30  # classes
+MOST_LABELS = 10  # in a table
 
 
 class _Class(NamedTuple):
@@ -32,18 +36,21 @@ def _lines(setup: Setup, rank_count: int, device_type: str) -> Iterator[str]:
     settings, loader, schedule = setup.settings, setup.loader, setup.schedule
     classes = _classes(loader)
     yield _describe_splits(loader.splits.names)
-    yield _class_table(loader.label.name, classes, schedule.total_steps)
+    yield from _on_labels(loader)
+    yield _class_table(loader.labels.first.name, classes, schedule.total_steps)
     yield f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch."
     if schedule.epochs_per_validation > 1:
         count = schedule.epochs_per_validation
         yield f"Epochs are so short that {count} count as one for validation and learning-rate decay."
     if settings.sampling == "capped":
-        yield from _on_tiny_classes(classes)
+        labelled = [entry for entry in classes if entry.name in loader.labels.first.classes] or classes
+        yield from _on_tiny_classes(labelled, are_validated=not loader.labels.strata.are_bands)
     if setup.family and setup.family.rate_factor != 1:
         yield f"For {setup.family.name}, the rate is {settings.lr:g}, with a layer decay of {settings.layer_decay:g}."
     if not setup.faces.has_identities:
         yield "The data names no identities. If people recur in it, scores may flatter the model."
     yield from _on_validation(classes, settings.val_images)
+    yield from _on_further_labels(loader)
     if not settings.test_split:
         yield "There is no test split, so the run ends without a test score."
     advice = faster_on_gpus(settings.batch_size, rank_count, len(loader.rows)) if device_type == "cuda" else None
@@ -53,9 +60,57 @@ def _lines(setup: Setup, rank_count: int, device_type: str) -> Iterator[str]:
 
 def _classes(loader: Loader) -> list[_Class]:
     assert loader.sampler
-    held_out = loader.label.counts(loader.splits.holdout)
+    strata = loader.labels.strata
+    held_out = strata.counts(loader.splits.holdout)
     columns = loader.sampler.counts.tolist(), held_out.tolist(), loader.sampler.shares().tolist()
-    return list(map(_Class, loader.classes, *columns))
+    classes = list(map(_Class, strata.names, *columns))
+    if strata.has_unlabelled and not classes[-1].trained:
+        classes.pop()
+    return [entry for entry in classes if entry.trained or entry.held_out or not strata.are_bands]
+
+
+def _on_labels(loader: Loader) -> Iterator[str]:
+    """How each label is learned, unless there is just one, of classes."""
+    labels = loader.labels
+    if len(labels.names) == 1 and not labels.are_numbers[0]:
+        return
+    heads = heads_for(loader)
+    trained, held_out = (labels.known_counts(rows).tolist() for rows in (loader.rows, loader.splits.holdout))
+    rows: list[list[object]] = [["label", "learned as", "training", "validation"]]
+    rows += map(list, zip(labels.names, map(_kind, heads), trained, held_out, strict=True))
+    yield format_table(rows[: MOST_LABELS + 1])
+    if len(heads) > MOST_LABELS:
+        yield f"and {len(heads) - MOST_LABELS:,} more: {', '.join(labels.names[MOST_LABELS:])}"
+    for head, column in zip(heads, labels.columns, strict=True):
+        if head.scale:
+            numbers = column.numbers[loader.rows]
+            far_out = numbers[(numbers < np.float32(head.scale.lowest)) | (numbers > np.float32(head.scale.highest))]
+            if len(far_out):
+                yield (
+                    f"{len(far_out):,} training value(s) of {head.name}, such as {far_out[0]:g}, lie far from the "
+                    "others, and are learned as the nearest usual one. If they are mistakes, correct them with "
+                    "`shards combine --labels`."
+                )
+
+
+def _kind(head: Head) -> str:
+    if head.scale:
+        return f"a number from {head.scale.lowest:g} to {head.scale.highest:g}"
+    is_ordered = ages.class_order(head.classes, head.ordinal)
+    return f"{head.width} ordered classes" if is_ordered else f"{head.width} classes"
+
+
+def _on_further_labels(loader: Loader) -> Iterator[str]:
+    labels, holdout = loader.labels, loader.splits.holdout
+    unvalidated = [name for name, count in zip(labels.names, labels.known_counts(holdout), strict=True) if not count]
+    if len(holdout) and unvalidated:
+        yield f"No validation row has {', '.join(unvalidated)}, which is therefore neither watched nor calibrated."
+    for column, is_number in list(zip(labels.columns, labels.are_numbers, strict=True))[1:]:
+        counts = column.counts(column.known(loader.rows))
+        untrained = [name for name, count in zip(column.classes, counts, strict=True) if not count]
+        if untrained and not is_number:
+            names = ", ".join(untrained[:MOST_NAMED])
+            yield f"No training image has the {column.name} {names}: the model cannot learn to predict that."
 
 
 def _names(classes: list[_Class]) -> str:
@@ -76,7 +131,7 @@ def _class_table(label: str, classes: list[_Class], total_steps: int) -> str:
     return format_table(rows)
 
 
-def _on_tiny_classes(classes: list[_Class]) -> Iterator[str]:
+def _on_tiny_classes(classes: list[_Class], *, are_validated: bool) -> Iterator[str]:
     largest_share = max(entry.in_a_batch for entry in classes)
     capped = [entry for entry in classes if 0 < entry.in_a_batch < 0.9 * largest_share]
     if capped:
@@ -85,7 +140,7 @@ def _on_tiny_classes(classes: list[_Class]) -> Iterator[str]:
     ignored = [
         entry for entry, is_counted in zip(classes, are_counted, strict=True) if entry.held_out and not is_counted
     ]
-    if ignored:
+    if ignored and are_validated:
         yield f"Too small to count in validation's balanced accuracy: {_names(ignored)}."
 
 
@@ -98,7 +153,7 @@ def _on_validation(classes: list[_Class], val_images: int) -> Iterator[str]:
     if untrained:
         yield f"No training image is {_names(untrained)}: the model cannot learn to predict that."
     if not held_out:
-        yield "No group can be spared for validation, so the last model is kept rather than the best."
+        yield "No group can be spared for validation, so the last model is kept rather than the best, uncalibrated."
     elif unvalidated:
         yield f"Validation lacks {_names(unvalidated)}: no group of it can be spared from training."
 

@@ -1,9 +1,9 @@
 """Making a checkpoint the run's model, with its metadata, its card and the record of what it has seen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from dist_train.data.loader import Loader
-from dist_train.models.metadata import ModelMetadata
+from dist_train.models.metadata import Calibration, ModelMetadata
 from dist_train.models.store import SEEN, StoredModel, move_record_out, save_model
 from dist_train.provenance.seen import SeenPhotos, SeenRecord
 from dist_train.runs.folder import RunFolder
@@ -35,8 +35,11 @@ class Publisher:
         self._metadata = metadata.model_copy(update={"checksums": {SEEN: owned.checksum(run.seen_file)}})
         self._card_for = card_for
 
-    def publish(self, step: int) -> None:
-        metadata = self._metadata.model_copy(update={"step": step})
+    def publish(self, step: int, calibrations: Sequence[Calibration]) -> None:
+        """There is a calibration for each label, or none at all."""
+        metadata = self._metadata.model_copy(update={"step": step}, deep=True)
+        for head, calibration in zip(metadata.labels, calibrations, strict=False):
+            head.calibration = calibration
         save_model(self._folder, metadata, self._checkpoints.weights(step), self._card_for(metadata))
 
     def has_published(self, step: int) -> bool:

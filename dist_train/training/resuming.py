@@ -9,6 +9,7 @@ from dist_train.config.training import FREE_ON_RESUME, RUN_LENGTH, TrainSettings
 from dist_train.data.copies import CopyGroups
 from dist_train.data.splitting.splits import VERSION
 from dist_train.runs.folder import RunFolder
+from dist_train.runs.records import BEFORE_TASK_VERSION_2, TASK_VERSION
 from dist_train.training.checkpoints import Checkpoints
 from shards.common.progress import log
 from shards.errors import InputError, as_flag, differences
@@ -23,6 +24,7 @@ class FixedAtStart(NamedTuple):
     split_version: int = VERSION
     copy_groups: CopyGroups | None = None  # Those that were found in a shard set that does not record them.
     epochs_per_validation: int | None = None  # None until it is worked out.
+    task_version: int = TASK_VERSION
 
 
 def has_begun(run: RunFolder) -> bool:
@@ -35,7 +37,7 @@ def fixed_at_start(run: RunFolder) -> FixedAtStart:
         return FixedAtStart()
     config = run.config()
     copy_groups = CopyGroups.load(run.copies_file) if run.copies_file.exists() else None
-    return FixedAtStart(config.split_version, copy_groups, config.epochs_per_validation)
+    return FixedAtStart(config.split_version, copy_groups, config.epochs_per_validation, config.task_version)
 
 
 def kept_settings(run: RunFolder, request: TrainRequest) -> dict[str, Any]:
@@ -48,6 +50,8 @@ def kept_settings(run: RunFolder, request: TrainRequest) -> dict[str, Any]:
     config = run.config()
     before = config.settings
     left_to_us = request.sized & set(config.sized)
+    if config.task_version == 1:
+        left_to_us |= BEFORE_TASK_VERSION_2.keys() - request.chosen
     if before["recipe"].lower() == request.settings.recipe.lower():
         chosen_by_user = request.chosen | set(config.chosen)
         if config.began_before_version_3:  # The release that began it passed over edits to copies of our recipes.

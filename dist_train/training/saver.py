@@ -1,10 +1,11 @@
 """Writing checkpoints and the best model on the main rank, while training goes on."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from dist_train.models.metadata import Calibration
 from dist_train.runs.folder import RunFolder
 from dist_train.training.checkpoints import Checkpoints, TrainerState
 from dist_train.training.engines.base import EngineState
@@ -28,16 +29,16 @@ class Saver:
         self._reserve: tuple[TrainerState, EngineState] | None = None
         self._rescue_lock = threading.Lock()
 
-    def publish_with(self, publisher: Publisher, best_step: int | None) -> None:
-        """Call this before the first step. The model folder may hold a later model than `best_step`."""
+    def publish_with(self, publisher: Publisher, trainer: TrainerState) -> None:
+        """Call this before the first step. The model folder may hold a later model than the trainer's best."""
         self._publisher = publisher
-        if best_step and not publisher.has_published(best_step):
-            publisher.publish(best_step)
+        if trainer.best_step and not publisher.has_published(trainer.best_step):
+            publisher.publish(trainer.best_step, trainer.calibrations)
 
-    def publish(self, step: int) -> None:
+    def publish(self, step: int, calibrations: Sequence[Calibration]) -> None:
         """Make the checkpoint of `step` the run's model."""
         assert self._publisher
-        self._publisher.publish(step)
+        self._publisher.publish(step, calibrations)
 
     def save(self, trainer: TrainerState, engine: EngineState, then: Callable[[], None]) -> None:
         """Write a checkpoint, call `then`, and publish it if it is the best."""
@@ -54,7 +55,7 @@ class Saver:
         self._checkpoints.save(trainer, engine)
         then()
         if trainer.best_step == trainer.step:
-            self.publish(trainer.step)
+            self.publish(trainer.step, trainer.calibrations)
 
     def last_checkpoint(self) -> Path | None:
         steps = self._checkpoints.steps()

@@ -70,7 +70,9 @@ def _prepare_rank(request: TrainRequest, ranks: Ranks, backend: str, fixed: Fixe
 
     loader_settings = LoaderSettings.taken_from(settings, loader=backend).honouring_val_fraction(request.chosen)
     faces = FaceSet.open(loader_settings, ranks.count, fixed.copy_groups)
-    loader = Loader(faces, loader_settings, "train", ranks.rank, ranks.count, ranks.device, fixed.split_version)
+    place = ranks.rank, ranks.count, ranks.device
+    as_classes = fixed.task_version == 1
+    loader = Loader(faces, loader_settings, "train", *place, fixed.split_version, numbers_as_classes=as_classes)
     _check_learnable(loader)
     if settings.schedule == "plateau" and not len(loader.splits.holdout):
         raise InputError("--schedule plateau watches validation, and no rows can be spared for it. Use `step`.")
@@ -86,7 +88,7 @@ def _prepare_rank(request: TrainRequest, ranks: Ranks, backend: str, fixed: Fixe
         schedule=Schedule(run_settings, run_settings.lr, len(loader), multiple),
         initial_weights=initial_weights,
         family=family,
-        fixed=FixedAtStart(fixed.split_version, faces.copies.found_groups, multiple),
+        fixed=fixed._replace(copy_groups=faces.copies.found_groups, epochs_per_validation=multiple),
     )
 
 
@@ -99,11 +101,13 @@ def _epochs_per_validation(request: TrainRequest, loader: Loader) -> int:
 
 
 def _check_learnable(loader: Loader) -> None:
-    assert loader.sampler
-    label = loader.label.name
-    if identity_columns([label]) and loader.splits.version > 1:
-        manifest = loader.faces.manifest
-        others = [name for name in manifest.labels if not identity_columns([name])]
-        raise InputError(f"{label!r} says who is shown, which is never learned. Give --label: {', '.join(others)}.")
-    if (loader.sampler.counts > 0).sum() < 2:
-        raise InputError(f"The training rows have only one class of {label!r}; there is nothing to learn.")
+    for label in loader.labels.columns:
+        name = label.name
+        if identity_columns([name]) and loader.splits.version > 1:
+            others = [other for other in loader.faces.manifest.labels if not identity_columns([other])]
+            raise InputError(f"{name!r} says who is shown, which is never learned. Give --label: {', '.join(others)}.")
+        class_count = (label.counts(label.known(loader.rows)) > 0).sum()
+        if not class_count:
+            raise InputError(f"No training face has the label {name!r}; there is nothing to learn.")
+        if class_count == 1:
+            raise InputError(f"The training rows have only one class of {name!r}; there is nothing to learn.")

@@ -8,6 +8,7 @@ dropout: 0.6
 image_size: 224
 crop_fraction: 0.875  # 224 of 256.
 augment: none
+order_spread: 0       # The paper has a plain softmax loss.
 sampling: shuffle
 batch_size: 256
 optimizer: sgd

@@ -14,12 +14,12 @@ from shards.combine.corrections import Corrector
 from shards.combine.framing import FramingPlan, plan_framing
 from shards.combine.rows import SetRows, read_rows
 from shards.combine.spooling import Spooler
-from shards.combine.uniting import ORIGIN, merge_repeats, origins_of, titles_of, unite_labels, unite_splits
+from shards.combine.uniting import merge_repeats, origins_of, titles_of, unite_labels, unite_splits
 from shards.common import files, locks
 from shards.common.progress import Progress, log
 from shards.common.workers import ordered_map, process_pool
 from shards.errors import InputError, unknown_name
-from shards.format import MANIFEST, WORK, LabelInfo, ShardSet
+from shards.format import MANIFEST, ORIGIN, WORK, LabelInfo, ShardSet
 from shards.tables import name_key
 from shards.tables.column import Column, any_known
 

@@ -11,7 +11,7 @@ from shards.combine.rows import SetRows
 from shards.common.progress import log
 from shards.common.text import first_few
 from shards.errors import InputError, unknown_name
-from shards.format import MAX_CLASSES, LabelInfo, ShardSet
+from shards.format import MAX_CLASSES, ORIGIN, LabelInfo, ShardSet
 from shards.groups import Ints
 from shards.labels import ages
 from shards.labels.splits import NO_SPLIT, usual_name, with_one_name_each
@@ -23,7 +23,6 @@ from shards.tables.column import Column, first_known
 from shards.tables.grouping import merged, numbered
 from shards.tables.names import HIGHEST_CODE
 
-ORIGIN = "origin"
 MAX_EXAMPLES = 8
 
 ClassMap = Mapping[str, str | None]  # The new name of a class, by its `name_key`. None makes it unknown.

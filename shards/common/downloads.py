@@ -4,12 +4,19 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
+
 from shards.common.files import sha256
 from shards.errors import InputError
 
 
 class NotFetched(InputError):
     """A weight file is not on this machine, and could not be downloaded or was not to be."""
+
+
+def cache_folder() -> Path:
+    """Return the folder for all that can be downloaded or computed again."""
+    return Path(platformdirs.user_cache_dir("facetrain"))
 
 
 def local_copy(name: str) -> Path | None:
@@ -57,12 +64,15 @@ class Download:
         return path
 
     def _from_cache(self, download: bool) -> Path:
-        import pooch
-
         name = self.name
-        cache = pooch.os_cache("facetrain")
-        if not download and not Path(cache, name).exists():
+        cache = cache_folder()
+        is_cached = (cache / name).exists()
+        if is_cached and sha256(cache / name) == self.sha256:
+            return cache / name
+        if not download and not is_cached:
             raise NotFetched(name)
+        import pooch  # That takes as long as a whole prediction.
+
         try:
             return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", name, cache))
         except OSError as error:

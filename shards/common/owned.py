@@ -36,6 +36,11 @@ def checksum(path: Path) -> str:
         return checksum_of(file)
 
 
+def has_checksum(path: Path, expected: str) -> bool:
+    """Return whether the file exists and has the `expected` checksum."""
+    return path.is_file() and checksum(path) == expected
+
+
 def checksum_of(file: io.BufferedReader) -> str:
     """Return the `checksum` of a file that is already open."""
     return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
@@ -109,15 +114,11 @@ def writing(path: Path, on_conflict: OnConflict = OnConflict.REFUSE) -> Iterator
     with files.temporary_for(path) as temporary:
         yield temporary
         digest = checksum(temporary)
-        if is_users_file(path) and not _has_checksum(path, digest):
+        if is_users_file(path) and not has_checksum(path, digest):
             path = _resolve_conflict(path, on_conflict)
         record(path, digest)
         files.sync(temporary)
         temporary.replace(path)
-
-
-def _has_checksum(path: Path, digest: str) -> bool:
-    return path.is_file() and checksum(path) == digest
 
 
 def _resolve_conflict(path: Path, on_conflict: OnConflict) -> Path:

@@ -13,7 +13,7 @@ from shards.faces.photo import Photo, Pixels, Rejected
 from shards.settings import BuildSettings
 from shards.sources import vanished
 
-_cached_detector = lru_cache(4)(load_detector)
+cached_detector = lru_cache(4)(load_detector)
 
 
 class FaceCrop(NamedTuple):
@@ -47,9 +47,13 @@ def face_of(photo: Photo, settings: BuildSettings, box: tuple[int, int, int, int
     """Find the photo's face and crop it, or raise `Rejected`. `box` is the dataset's own, for `--detector boxes`."""
     if settings.detector == "none":
         return whole(photo, settings)
-    photo, face = _find_face(photo, settings, box)
+    return cropped(*_find_face(photo, settings, box), settings)
+
+
+def cropped(photo: Photo, face: Box, settings: BuildSettings) -> FaceCrop:
+    """Crop a face that has been found or given, or raise `Rejected`."""
     crop.check_box(face, photo)
-    tilt = _cached_detector(settings.detector, settings.threshold).tilt(photo, face) if settings.align else 0.0
+    tilt = cached_detector(settings.detector, settings.threshold).tilt(photo, face) if settings.align else 0.0
     region = crop.square(face, settings.margin)
     pixels = crop.cut(photo, region, settings.max_size, tilt)
     return encoded(crop.in_source(face, photo), pixels, settings)
@@ -75,14 +79,14 @@ def faces_in(photo: Photo, settings: BuildSettings) -> list[Face]:
     """Return all the faces that the settings' detector finds in the photo as it lies."""
     # Decode once, at a size that will usually do for the crop too.
     photo.pixels(settings.max_size / max(photo.width, photo.height))
-    faces: list[Face] = _cached_detector(settings.detector, settings.threshold)(photo)
+    faces: list[Face] = cached_detector(settings.detector, settings.threshold)(photo)
     return faces
 
 
 def upright_faces_in(photo: Photo, settings: BuildSettings) -> tuple[Photo, list[Face]]:
     """Return the photo, turned if its subject lies sideways or upside down, and the faces in that view of it."""
     faces = faces_in(photo, settings)
-    yunet = _cached_detector("yunet", turning.THRESHOLD)  # It is the judge for res10 too, being far cheaper.
+    yunet = cached_detector("yunet", turning.THRESHOLD)  # It is the judge for res10 too, being far cheaper.
     yunet_faces = faces if settings.detector == "yunet" else yunet(photo, turning.search_sizes(photo))
     view = turning.upright(photo, yunet_faces, yunet, settings.face)
     return view, faces_in(view, settings) if view.turns else faces

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from dist_train.models import store, tensors
+from dist_train.models.backbones import restore
 from dist_train.models.store import StoredModel
 from shards.common import owned
 from tests.support import TINY, cli, contents, read_json
@@ -81,9 +82,7 @@ def publish(run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run") / "model"
     model = StoredModel.open(folder)
     for step in (0, 1):
-        weights = {
-            name: torch.full_like(value, step) for name, value in model.classifier().network.state_dict().items()
-        }
+        weights = {name: torch.full_like(value, step) for name, value in restore(model).network.state_dict().items()}
         tensors.save(weights, tmp_path / str(step))
     return lambda step: store.save_model(
         folder, model.metadata.model_copy(update={"step": step}), tmp_path / str(step), ""
@@ -92,7 +91,7 @@ def publish(run, tmp_path):
 
 def step_and_weight(folder):
     model = StoredModel.open(folder)
-    return model.metadata.step, next(model.classifier().parameters()).flatten()[0].item()
+    return model.metadata.step, next(restore(model).parameters()).flatten()[0].item()
 
 
 def test_a_model_is_whole_at_every_moment_beside_a_live_run(publish, tmp_path):

@@ -12,6 +12,9 @@ and whose column `person` became a label.
 format-1-years.tar.xz was written by commit 35fc435, and format-2-years.tar.xz by commit a37e4ca: the same twelve
 pictures under UTKFace's names, with a shard set of format 1 and of format 2.
 
+format-3.tar.xz was written by commit 5610272: a shard set of format 3, finished runs of three steps on its years (as
+classes) and on its ordered classes, and the logs and predictions of those runs when it lengthened them to twelve.
+
 Never write these again; add a file for each released format.
 """
 
@@ -105,6 +108,30 @@ def test_an_experiment_keeps_its_runs_and_its_model_gives_its_old_probabilities(
         [float(row["p_hat"]) for row in csv_rows(at / "predictions.csv")] for at in (run / "test", second / "scores")
     )
     assert new == pytest.approx(old, abs=1e-5)
+
+
+@pytest.mark.parametrize("label", ["age", "stage"])
+def test_a_run_from_before_numbers_and_calibration_carries_on_as_it_began(tmp_path, label, empty_cache):
+    stored = unpacked(3, tmp_path)
+    run = stored / label
+
+    def chances(rows):
+        return [float(value) for row in rows for key, value in row.items() if key.startswith("p_")]
+
+    old = csv_rows(run / "test/predictions.csv")
+    row = next(row for row in index_of(stored / "shards") if row["key"] == old[0]["key"])
+    (face,) = load_model(run, "cpu", "none").predict(crop_of(stored / "shards", row))
+    assert list(face.probabilities.values()) == pytest.approx(chances(old[:1]), abs=1e-3)
+
+    flags = ["train", "--data", stored / "shards", "--out", run, *TINY, "--backbone", "timm/test_efficientnet"]
+    flags += ["--log-steps", 1, "--freeze-trunk", "--head", 8, "--lr", 0.01, "--label", label]
+    assert "already finished" in cli(*flags, "--max-steps", 3)
+    assert "--calibrate was False" in cli(*flags, "--max-steps", 12, "--calibrate", status=2)
+    for steps in (6, 12):
+        assert "Resuming after step" in cli(*flags, "--max-steps", steps)
+    assert dict(losses(run)) == pytest.approx(logged(stored / f"{label}-metrics-of-12-steps.jsonl", "loss"), abs=1e-4)
+    then = chances(csv_rows(stored / f"{label}-predictions-of-12-steps.csv"))
+    assert chances(csv_rows(run / "test/predictions.csv")) == pytest.approx(then, abs=1e-4)
 
 
 def test_an_early_set_keeps_copies_and_people_on_one_side_without_being_changed(tmp_path, empty_cache):

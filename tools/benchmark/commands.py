@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from shards.format import ShardSet
-from tools.benchmark.common import Bench, Rows, copies, facetrain, isolated, read_all, steady_rate
+from tools.benchmark.common import Bench, Rows, facetrain, isolated, steady_rate
 from tools.benchmark.loading import set_cache
 
 MODELS = {"mobilenet_v2": 96, "resnet50": 96}
@@ -29,12 +29,13 @@ def _seconds(action: Callable[[], object], repeats: int, before: Callable[[], ob
 def _forward_rate(run: Path) -> float:
     import torch
 
+    from dist_train.models.backbones import restore
     from dist_train.models.store import StoredModel
     from dist_train.runtime.hardware import default_device, tuned_for
 
     device = default_device()
     stored = StoredModel.open(run)
-    model, size = stored.classifier().on(device), stored.metadata.preprocessing.image_size
+    model, size = restore(stored).on(device), stored.metadata.preprocessing.image_size
     images = torch.randint(256, (64, size, size, 3), dtype=torch.uint8, device=device).permute(0, 3, 1, 2)
     with tuned_for(device), torch.no_grad():
         return steady_rate((len(model(images).cpu()) for _ in iter(int, 1)), 3, skip=3)
@@ -74,7 +75,6 @@ def commands(bench: Bench) -> Rows:
             before=cold,
         )
 
-    loose = read_all(bench.data / "vggface2")
     imports = _seconds(partial(subprocess.run, [sys.executable, "-c", "import torch, timm"], check=True), bench.repeats)
     yield "`import torch, timm`", "", f"{imports:.2f}", "", "", ""
     for backbone, size in (case for case in MODELS.items() if bench.wants(*case)):
@@ -87,14 +87,6 @@ def commands(bench: Bench) -> Rows:
             data = ["--data", fairface, "--split", split, "--out", out]
             cases["evaluate", count] = [*data, "--include-seen"]
             cases["explain", count] = [*data, "--steps", 0]
-        for count in (632, 6000):
-            cases["predict", count] = [
-                copies(loose, count, work / f"photos-{count}"),
-                "--detector",
-                "yunet",
-                "--out",
-                out / "p.csv",
-            ]
         for (name, count), flags in sorted(cases.items()):
             action = partial(facetrain, name, run, *flags)
             yield row(

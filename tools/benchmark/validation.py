@@ -22,9 +22,9 @@ def _measure(folder: Path, recipe: str, seconds: float) -> tuple[int, int, int, 
         steps = (engine.step(batch, 0, 1e-5) is None or len(batch.rows) for batch in source.steps(0, 10**6))
         training = steady_rate(steps, seconds, skip=1, wait=wait)
         holdout = setup.loader.splits.holdout
-        rows = sample_of(setup.loader.label, holdout, settings.val_images)
+        rows = sample_of(setup.loader.labels.strata, holdout, settings.val_images)
         with torch.no_grad(), engine.evaluating() as task:
-            scored = (len(task.probabilities(batch.images)) for batch in source.once(rows))
+            scored = (len(task.logits_by_view(batch.images)) for batch in source.once(rows))
             validating = steady_rate(scored, seconds, skip=1, wait=wait)
     return setup.schedule.validation_steps * settings.batch_size, len(holdout), len(rows), training, validating
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.data.index import FaceIndex, Rows
-from dist_train.data.labels import LabelColumn
+from dist_train.data.labels import Strata
 from dist_train.data.randomness import permutation, seed_for
 from dist_train.data.sampling.quotas import Quotas
 from dist_train.data.sampling.stream import ShuffledRows
@@ -21,15 +21,17 @@ class Sampler:
     """Fills each batch from a shuffled stream of rows for each class, by quotas. Any step can be asked for at once."""
 
     def __init__(
-        self, index: FaceIndex, label: LabelColumn, rows: Rows, sampling: str, batch_size: int, seed: int, window: int
+        self, index: FaceIndex, strata: Strata, rows: Rows, sampling: str, batch_size: int, seed: int, window: int
     ) -> None:
         """`rows` are ascending and labelled. A stream shuffles `window` shards together."""
         if sampling == "balanced-subset":
-            rows = _balanced_subset(rows, label.codes[rows])
-        self._codes = label.codes
+            rows = _balanced_subset(rows, strata)
+        if sampling == "auto" and strata.are_bands:  # Equal shares would pull every prediction towards the rare ages.
+            sampling = "prior"
+        self._codes = strata.codes
         self._rows_by_shard = index.by_shard(rows)
         self._ignores_classes = sampling == "shuffle"
-        counts = np.array([label.counts(rows_of_shard) for rows_of_shard in self._rows_by_shard])  # shard, class
+        counts = np.array([strata.counts(rows_of_shard) for rows_of_shard in self._rows_by_shard])  # shard, class
         self.counts = counts.sum(axis=0)  # The rows of each class.
 
         if self._ignores_classes:
@@ -45,10 +47,14 @@ class Sampler:
         self.shards_in_use = len(self._streams) * (window + 2 * kind_count)  # At most, at any step.
 
         sizes = [stream.size for stream in self._streams]
+        has_unlabelled = strata.has_unlabelled and self.counts[-1] > 0 and len(sizes) > 1
+        class_sizes = sizes[:-1] if has_unlabelled else sizes
         if sampling == "auto":
-            sampling = "balanced" if len(set(_capped_weights(sizes))) == 1 else "capped"
+            sampling = "balanced" if len(set(_capped_weights(class_sizes))) == 1 else "capped"
         self.sampling = sampling
-        weights = _weights(sampling, sizes)
+        weights = _weights(sampling, class_sizes)
+        if has_unlabelled:  # Those rows keep their share of the data, and the classes divide the rest.
+            weights = [*(weight * sum(class_sizes) for weight in weights), sum(weights) * sizes[-1]]
         self.quotas = Quotas(weights, batch_size)
         self.steps_per_epoch = max(1, _images_in_epoch(sampling, sizes, weights) // batch_size)
 
@@ -114,15 +120,19 @@ def _images_in_epoch(sampling: str, sizes: list[int], weights: list[int]) -> int
     """An epoch ends when the class that is drawn most often for its size has been drawn once."""
     images = min(sum(weights) * size // weight for size, weight in zip(sizes, weights, strict=True))
     if sampling == "capped":
-        return max(images, sum(weights) // MOST_EPOCHS_IN_A_PASS)
+        largest = sizes.index(max(sizes))
+        one_pass = sum(weights) * sizes[largest] // weights[largest]
+        return max(images, one_pass // MOST_EPOCHS_IN_A_PASS)
     return images
 
 
-def _balanced_subset(rows: Rows, codes: NDArray[np.int16]) -> Rows:
+def _balanced_subset(rows: Rows, strata: Strata) -> Rows:
     """As many rows of each class as the smallest has. The seed has no say in which, as it has none in the splits."""
+    codes = strata.codes[rows]
     rows_by_class = {code: rows[codes == code] for code in np.unique(codes).tolist()}
-    least = min(map(len, rows_by_class.values()))
+    unlabelled = rows_by_class.pop(len(strata.names) - 1, rows[:0]) if strata.has_unlabelled else rows[:0]
+    least = min(map(len, rows_by_class.values()), default=0)
     chosen = [
         members[permutation(seed_for("subset", code), len(members))[:least]] for code, members in rows_by_class.items()
     ]
-    return np.sort(np.concatenate(chosen))
+    return np.sort(np.concatenate([*chosen, unlabelled]))

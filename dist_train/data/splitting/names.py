@@ -1,5 +1,6 @@
 """Which of a shard set's splits a run trains, validates and is tested on."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dist_train.config.sections import AUTO_SPLIT, NO_SPLIT, SplitSettings
@@ -21,7 +22,7 @@ class SplitNames(NamedTuple):
     test_is_held_out: bool  # Whether the test rows are taken from a lone `all` split.
 
 
-def choose_splits(data: ShardSet, label: str, settings: SplitSettings) -> SplitNames:
+def choose_splits(data: ShardSet, labels: Sequence[str], settings: SplitSettings) -> SplitNames:
     """Fill in what the settings leave open, and refuse roles that clash."""
     present = list(data.splits)
     given_val = None if settings.val_split == AUTO_SPLIT else settings.val_split
@@ -39,7 +40,10 @@ def choose_splits(data: ShardSet, label: str, settings: SplitSettings) -> SplitN
     if named_val:
         _require_split(data, named_val)
 
-    usable_for_val = (name for name in VAL_NAMES if name in spare and name != test and _has_label(data, name, label))
+    def has_all_labels(split: str) -> bool:
+        return all(data.has_label(split, label) for label in labels)
+
+    usable_for_val = (name for name in VAL_NAMES if name in spare and name != test and has_all_labels(name))
     validation = given_val or next(usable_for_val, NO_SPLIT)
     if test in train:
         raise InputError(f"{test!r} cannot be both a training split and the test split.")
@@ -60,7 +64,3 @@ def _default_train_splits(present: list[str], unnamed: list[str], test_split: st
 def _require_split(data: ShardSet, name: str) -> None:
     if name not in data.splits:
         raise unknown_name(f"split in {data.name} called", name, data.splits)
-
-
-def _has_label(data: ShardSet, split: str, label: str) -> bool:
-    return any(data.manifest.summary.counts[label][split].values())

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dist_train.config.sections import NO_SPLIT, SplitSettings
 from dist_train.data.faces import FaceSet
 from dist_train.data.index import BLOCK, Rows
-from dist_train.data.labels import UNKNOWN, LabelColumn
+from dist_train.data.labels import UNKNOWN, LabelColumn, Labels
 from dist_train.data.splitting.names import HOLDOUT, choose_splits
 from dist_train.data.splitting.stratified import stratified_group_split
 from shards.errors import InputError
@@ -47,11 +47,11 @@ class Splits:
     A part that is held out takes whole leak groups: the faces that share an identity, or are copies of one photo.
     """
 
-    def __init__(self, faces: FaceSet, label: LabelColumn, settings: SplitSettings, version: int = VERSION) -> None:
-        self.names = choose_splits(faces.data, label.name, settings)
+    def __init__(self, faces: FaceSet, labels: Labels, settings: SplitSettings, version: int = VERSION) -> None:
+        self.names = choose_splits(faces.data, labels.names, settings)
         self.version = version
         self._faces = faces
-        self._label = label
+        self._labels = labels
         self._val_fraction = settings.val_fraction if self.names.validation == NO_SPLIT else 0
         self._test_fraction = settings.test_fraction if self.names.test_is_held_out else 0
 
@@ -65,7 +65,7 @@ class Splits:
         """The labelled validation rows. From a split of the dataset's own, copies of training images are left out."""
         if self.names.validation == NO_SPLIT:
             return self._parts[VALIDATION]
-        rows = self._label.known(self._faces.index.rows_in([self.names.validation]))
+        rows = self._labels.known(self._faces.index.rows_in([self.names.validation]))
         if self.version == 1:
             return rows
         return rows[~self._faces.copies.have_one_in(rows, self.train)]
@@ -95,7 +95,9 @@ class Splits:
         parts = self._rows_by_part(shards, cells, part_of_cell)
         pa.default_memory_pool().release_unused()
         if not len(parts[TRAIN]):
-            raise InputError(f"No training face in {', '.join(self.names.train)} has the label {self._label.name!r}.")
+            raise InputError(
+                f"No training face in {', '.join(self.names.train)} has the label {self._labels.listed()}."
+            )
         return parts
 
     def _count_cells(self, shards: Sequence[int]) -> _Cells:
@@ -133,7 +135,7 @@ class Splits:
             part_of_row = np.full(len(rows), TRAIN, np.int8)
             part_of_row[matches >= 0] = held_out_parts[matches[matches >= 0]]
             # The test keeps its unlabelled rows, so that its scores can account for them.
-            lacks_label = (self._label.codes[rows] == UNKNOWN) & (part_of_row != TEST)
+            lacks_label = ~self._labels.has_any(rows) & (part_of_row != TEST)
             part_of_row[(strata == UNKNOWN) | lacks_label] = UNUSED
             for part in PARTS:
                 members = rows[part_of_row == part]
@@ -144,7 +146,7 @@ class Splits:
     def _blocks(self, shards: Sequence[int], at_least: int = 0) -> Iterator[_Block]:
         for rows, column in self._faces.index.blocks("leak_group", shards, at_least):
             if self.version == 1:
-                yield _Block(rows, column.to_numpy(), self._label.codes[rows])
+                yield _Block(rows, column.to_numpy(), self._labels.first.codes[rows])
                 continue
             groups = renamed(column.to_numpy(), *self._faces.copies.missing_joins)
             codes = self._stratifying_label.codes[rows]
@@ -157,7 +159,8 @@ class Splits:
         manifest = self._faces.manifest
         with_classes = (name for name in (manifest.main_label, *manifest.labels) if manifest.labels[name].classes)
         names = (name for name in with_classes if not identity_columns([name]))
-        return self._faces.label(next(names, self._label.name))
+        numbers = (name for name, info in manifest.labels.items() if info.numeric)
+        return self._faces.label(next(names, None) or next(numbers, self._labels.first.name))
 
 
 def _summed(table: pa.Table) -> pa.Table:

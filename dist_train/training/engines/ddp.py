@@ -28,7 +28,7 @@ class DdpEngine(Engine):
         self, task: TrainingTask, settings: StepSettings, plan: StepPlan, ranks: Ranks, example: Batch | None = None
     ) -> None:
         """A graph is captured on the `example`. That trains on it, so `load` must follow."""
-        task.model.on(ranks.device)
+        task.on(ranks.device)
         super().__init__(task, settings, plan, ranks)
         self._loss = torch.compile(task, dynamic=False, options={"fallback_random": True}) if plan.compile else task
         self._scaler = torch.amp.GradScaler(ranks.device.type, enabled=plan.precision == "fp16")

@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import pooch
 import torch
 
 from dist_train.config.training import StepSettings
@@ -22,6 +21,7 @@ from dist_train.training.engines import graphs
 from dist_train.training.engines.ddp import DdpEngine
 from dist_train.training.engines.plan import StepPlan
 from dist_train.training.engines.step_check import StepCheck
+from shards.common.downloads import cache_folder
 from shards.common.progress import duration, log
 from shards.errors import FacetrainError, InputError, as_flag, one_line
 
@@ -165,7 +165,7 @@ def _compile_cache() -> Iterator[None]:
     """
     before = os.environ.get(CACHE)
     temporary = Path(tempfile.gettempdir())
-    root = Path(pooch.os_cache("facetrain"), "compiled")
+    root = cache_folder() / "compiled"
     if before and temporary not in (Path(before), Path(before).parent):  # There, torch sets one by itself.
         root = Path(before)
     folder = root / socket.gethostname()

@@ -64,6 +64,11 @@ class YuNet:
                 break
         return best
 
+    def at_size(self, photo: Photo, size: int) -> list[Face]:
+        """Return the faces of one pass, in which the photo's longer side has `size` pixels."""
+        scale = size / max(photo.width, photo.height)
+        return self.detect(_resized(photo, scale), scale)
+
     def tilt(self, photo: Photo, box: Box) -> float:
         """Return the tilt of the face in `box`, from a close-up of it.
 

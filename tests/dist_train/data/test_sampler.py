@@ -7,7 +7,7 @@ from dist_train.config.sections import SplitSettings
 from dist_train.config.sizing import affordable_images, batch_size_for, rate_for
 from dist_train.data.faces import FaceSet
 from dist_train.data.index import FaceIndex
-from dist_train.data.labels import LabelColumn
+from dist_train.data.labels import LabelColumn, Labels
 from dist_train.data.randomness import hashes
 from dist_train.data.sampling.dealing import positions_of_rank
 from dist_train.data.sampling.quotas import Quotas
@@ -37,7 +37,7 @@ def vmer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vmer")
     index_only(folder, codes, np.concatenate(people), list("abcd"))
     faces = FaceSet.at(folder)
-    return faces.index, faces.label(), Splits(faces, faces.label(), SplitSettings())
+    return faces.index, faces.labels([]).strata, Splits(faces, faces.labels([]), SplitSettings())
 
 
 @pytest.mark.parametrize(("sampling", "quotas"), [("prior", [5, 4, 51, 4]), ("balanced", [16] * 4)])
@@ -117,7 +117,7 @@ def test_class_streams_run_on_across_epochs_and_change_with_cycle_and_seed(tmp_p
     index = FaceIndex(index_only(tmp_path, [0] * 400 + [1] * 40, np.arange(440), ["big", "small"], 50))
 
     def drawn(seed):
-        sampler = Sampler(index, LabelColumn(index), np.arange(440), "balanced", 8, seed, 2)
+        sampler = Sampler(index, Labels([LabelColumn(index)]).strata, np.arange(440), "balanced", 8, seed, 2)
         assert sampler.steps_per_epoch == 10
         return np.array([sampler.batch(step) for step in range(200)])[:, :4].reshape(2, 400)
 

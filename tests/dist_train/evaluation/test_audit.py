@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dist_train.evaluation.predictions import read_predictions
+from dist_train.config.commands import PredictionsSettings
+from dist_train.evaluation.predictions import PredictionsFile
 from tests.support import TINY, build, cli, csv_rows, picture, read_json
 
 ROWS = [("f", "3-9", "3-9"), ("f", "3-9", "20-29"), ("f", "10-19", "10-19"), ("m", "20-29", "10-19")]
@@ -50,7 +51,7 @@ def test_a_file_as_people_save_it_gives_the_same(tmp_path_factory, rows, delimit
         delimiter=delimiter,
         encoding=encoding,
     )
-    read = read_predictions(path, by=["GENDER"]).outcomes
+    read = PredictionsFile(PredictionsSettings(predictions=str(path), by=["GENDER"])).read(None).outcomes
     names, codes = read.groups["gender"]
     found = [
         ([*names, ""][g], read.classes[t], read.classes[p])

@@ -143,8 +143,6 @@ def test_faces_of_one_photo_are_paired_by_their_boxes(score, tmp_path):
         ("```\nlabel,predicted,p_a,p_b,p_value\na,a,0.9,0.1,0.04\nb,a,0.6,0.4,0.7\n```", {}, (2, 0.5)),
         ("label,predicted\n1,1\n-1,0\n1,1\n-1,1\n-1,1", {}, (5, 0.6)),
         ("label,predicted\n1,1\n0,-1\n0,1", {}, (3, 2 / 3)),
-        ("label,predicted\n30,31\n40,38\n20,20", {"label": "age"}, (3, 1 / 3)),
-        ("label,predicted\n30,30.2\n1,-0.4", {}, (2, 0.5)),
         ("said,is\na,a\nb,a", {"columns": ["truth=is", "predicted=said"]}, (2, 0.5)),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
@@ -173,4 +171,5 @@ def test_groups_that_only_the_predictions_have_are_pointed_out(score):
 
 def test_years_against_years_give_their_mean_error(score):
     scores = score("age,predicted_age\n20,22.6\n41,40", labels=[])
-    assert any("mean absolute error is 2.00" in note for note in scores.notes)
+    assert scores.mae == pytest.approx(1.8) and scores.accuracy is None
+    assert score("label,predicted\n30,31\n40,38\n20,20", labels=[], label="age").mae == 1

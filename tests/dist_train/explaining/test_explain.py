@@ -94,7 +94,7 @@ def test_the_maps_find_the_patch_and_single_faces_reach_the_report_only_on_reque
     assert contents["averaged"] == [20, 20] and contents["singles"][-1] == "0.png: red"
     blue, red = arrays["average_faces"][PATCH].mean(dim=(2, 3))
     assert red[0] > 240 > 160 > red[2] and blue[2] > 240 > 160 > blue[0]
-    made = Task.load(StoredModel.open(run), torch.device("cpu")).probabilities(arrays["maximisation/fine-tuned"])
+    made = Task.load(StoredModel.open(run), torch.device("cpu")).outputs(arrays["maximisation/fine-tuned"])
     assert (made.diagonal() > 0.9).all()
     assert (run / "report.html").read_text().count("data:image/jpeg") == 2
     cli("report", run, "--faces")

@@ -2,10 +2,12 @@
 
 import shutil
 import zipfile
+from itertools import count
 
 import pytest
 
-from dist_train.tasks.task import Task
+from dist_train.prediction.faces import FaceFinder
+from dist_train.prediction.journal import Journal
 from tests.support import cli, csv_rows
 
 
@@ -18,30 +20,33 @@ def predict(run, tmp_path):
 
 
 def interrupt(monkeypatch, predict, source):
-    """After three batches. Returns the list of the batches' sizes, which goes on growing."""
-    batches, probabilities = [], Task.probabilities
+    """After 192 photos. Returns the list of the photos that are cropped from then on."""
+    added, cropped = count(1), []
+    add, find = Journal.add, FaceFinder.find
 
-    def counted(self, images):
-        batches.append(len(images))
-        if len(batches) == 4:
+    def add_until_stopped(self, rows):
+        if next(added) == 193:
             raise KeyboardInterrupt
-        return probabilities(self, images)
+        return add(self, rows)
 
-    monkeypatch.setattr(Task, "probabilities", counted)
+    monkeypatch.setattr(Journal, "add", add_until_stopped)
     assert "The same command carries on" in predict(source, status=1)
-    return batches
+    monkeypatch.setattr(
+        FaceFinder, "find", lambda self, photos, **how: cropped.extend(photos) or find(self, photos, **how)
+    )
+    return cropped
 
 
 @pytest.mark.parametrize("kind", ["zip", "gztar", None])
 def test_the_same_command_carries_on(predict, drawn, tmp_path, monkeypatch, kind):
     source = shutil.make_archive(tmp_path / "photos", kind, drawn) if kind else drawn
     predict(source, "whole.csv")
-    batches = interrupt(monkeypatch, predict, source)
+    cropped = interrupt(monkeypatch, predict, source)
     (journal,) = (tmp_path / "out").glob(".p.csv.journal*")
     with journal.open("ab") as file:
         file.write(b"a line that a kill cut sho")
     assert "Resuming after 192 photos" in predict(source)
-    assert sum(batches) - batches[3] == 360
+    assert len(cropped) == 361 - 192
     assert (tmp_path / "out/p.csv").read_bytes() == (tmp_path / "out/whole.csv").read_bytes()
     assert not list((tmp_path / "out").glob("*.partial"))
 

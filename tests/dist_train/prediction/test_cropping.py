@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dist_train.prediction.faces import FaceFinder
 from dist_train.prediction.inputs import inputs
 from facetrain import load_model
 from tests.support import TINY, build, cli, picture
@@ -34,17 +35,21 @@ def test_crops_are_taken_whole_and_portraits_are_cut_down_to_look_like_them(shar
     cli("train", "--data", tmp_path / "set", "--out", tmp_path / "run", *TINY, "--max-steps", 1)
     model = load_model(tmp_path / "run", "cpu")
 
-    crops = list(model.stream(inputs(paths[:40])))
-    assert all(face.status == "ok" for face, _ in crops) and sum(face.box is None for face, _ in crops) >= 38
+    crops = model.predict(paths[:40])
+    assert all(face.status == "ok" for face in crops) and sum(face.box is None for face in crops) >= 38
     portraits = [Image.new("RGB", (700, 800), (90, 120, 150)) for _ in crops]
     for portrait, path in zip(portraits, paths, strict=False):
         portrait.paste(Image.open(path), (200, 150))
 
-    def distance(predictor):
-        pairs = zip(predictor.stream(inputs(portraits)), crops, strict=True)
-        return np.median([(one.float() - other).abs().mean() for (_, one), (_, other) in pairs if one is not None])
+    def model_inputs(sources, detector=None):
+        finder = FaceFinder(model.metadata, model.metadata.framing, detector)
+        return [finder.find([photo]).images.astype(float) for photo in inputs(sources)]
 
-    assert distance(model) < 0.5 * distance(load_model(tmp_path / "run", "cpu", "none"))
+    def distance(detector):
+        pairs = zip(model_inputs(portraits, detector), model_inputs(paths[:40]), strict=True)
+        return np.median([np.abs(one - other).mean() for one, other in pairs if len(one)])
+
+    assert distance(None) < 0.5 * distance("none")
     walls = [Image.new("RGB", size, "grey") for size in (shape, (900, 600))]
     assert [face.status for face in model.predict(walls)] == ["no face"] * 2
 

@@ -86,7 +86,7 @@ def test_bad_photos_say_why_and_nothing_is_overwritten(shared, run, tmp_path):
 def make_responsive(run, images):
     """Random weights give every image much the same answer, which an export that ignored its input would match."""
     stored = StoredModel.open(run)
-    model = stored.classifier()
+    model = backbones.restore(stored)
     views = torch.cat(model.views(images))
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
@@ -125,7 +125,7 @@ def test_onnx_matches_pytorch(tmp_path, backbone, more):
     session = onnxruntime.InferenceSession(run / "model.onnx")
     found = session.run(None, {"images": images.numpy()})[0]
     with torch.no_grad():
-        expected = Task.load(StoredModel.open(run), torch.device("cpu")).probabilities(images)
+        expected = Task.load(StoredModel.open(run), torch.device("cpu")).outputs(images)
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert np.ptp(found[:, 0]) > 0.05
     metadata = session.get_modelmeta().custom_metadata_map

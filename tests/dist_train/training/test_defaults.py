@@ -8,7 +8,7 @@ import yaml
 
 from dist_train.config.recipes import resolve
 from dist_train.data.index import FaceIndex
-from dist_train.data.labels import LabelColumn
+from dist_train.data.labels import LabelColumn, Labels
 from dist_train.data.sampling.sampler import Sampler
 from dist_train.models import backbones, tensors
 from dist_train.training.schedule import epochs_per_validation
@@ -19,7 +19,9 @@ from tests.support import TINY, build, cli, index_only, largest_gap, last_weight
 def sampler_for(folder, sizes, sampling):
     codes = np.repeat(np.arange(len(sizes)), sizes)
     index = FaceIndex(index_only(folder, codes, np.arange(len(codes)), list("abcd")[: len(sizes)]))
-    return Sampler(index, LabelColumn(index), np.arange(len(codes), dtype=np.int32), sampling, 64, 0, 16)
+    return Sampler(
+        index, Labels([LabelColumn(index)]).strata, np.arange(len(codes), dtype=np.int32), sampling, 64, 0, 16
+    )
 
 
 @pytest.mark.parametrize("sampling", ["auto", "balanced"])

@@ -65,6 +65,14 @@ def test_a_graph_is_chosen_and_trains_and_resumes_as_the_plain_step_does(train, 
     assert_same_run(tmp_path / "graphed", tmp_path / "plain")
 
 
+def test_a_graph_follows_the_labels_that_each_batch_lacks(train, patchy_set, tmp_path, monkeypatch):
+    how = [*SGD, "--data", patchy_set, "--label", "tint", "age", "age_group", "--lr", 12 * 2**-12]
+    train("plain", *how)
+    graph_replay.install(monkeypatch)
+    assert "--cuda-graph matches the plain step" in train("graphed", *how)
+    assert_same_run(tmp_path / "graphed", tmp_path / "plain")
+
+
 def stale_inputs(patch):
     backward = GraphedStep.backward
     patch.setattr(GraphedStep, "backward", lambda step, _: backward(step, step._inputs))

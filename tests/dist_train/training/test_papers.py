@@ -11,7 +11,7 @@ from dist_train.config.recipes import resolve
 from dist_train.data.augment.operations import make_plan
 from dist_train.models import backbones
 from dist_train.models.store import StoredModel
-from dist_train.tasks.target import Classes
+from dist_train.models.metadata import Head
 from dist_train.tasks.task import Task
 from dist_train.training.checkpoints import TrainerState
 from dist_train.training.schedule import Schedule
@@ -87,8 +87,8 @@ def test_prediction_averages_the_softmax_of_the_centre_bottom_left_and_top_right
     model.crop, images = 224, torch.randint(256, (2, 3, 256, 256), dtype=torch.uint8)
     crops = [images[..., 16:240, 16:240], images[..., 32:, :224], images[..., :224, 32:]]
     assert all(map(torch.equal, model.views(images), crops)) and len(model.views(images)) == 3
-    task = Task(model, Classes("age_group", list("abcde")))
-    torch.testing.assert_close(task.probabilities(images), sum(model(crop).softmax(1) for crop in crops) / 3)
+    task = Task(model, [Head(name="age_group", classes=list("abcde"))])
+    torch.testing.assert_close(task.outputs(images), sum(model(crop).softmax(1) for crop in crops) / 3)
 
 
 @pytest.mark.parametrize("kind", ["cpu", "dali"])
@@ -128,7 +128,7 @@ def test_the_balanced_subset_is_fixed_and_as_large_as_the_smallest_class_allows(
         return loader, np.unique([loader.request(step).rows for step in range(100)])
 
     (loader, rows), everything = used("balanced-subset", 0), used("balanced", 0)[1]
-    assert loader.label.counts(rows).tolist() == [loader.label.counts(everything).min()] * 4
+    assert loader.labels.first.counts(rows).tolist() == [loader.labels.first.counts(everything).min()] * 4
     assert rows.tolist() == used("balanced-subset", 1)[1].tolist() and set(rows) < set(everything)
 
 
@@ -196,7 +196,7 @@ def test_a_run_starts_from_an_earlier_one_with_its_backbone_and_outlives_it(run,
     flags = ["--data", shard_set, "--out", tmp_path / "new", *TINY_STEPS, "--weights", earlier, "--freeze-trunk"]
     assert "Leave --backbone out" in cli("train", *flags, "--backbone", "resnet34", status=2)
     cli("train", *flags, "--max-steps", 2)
-    old, new = StoredModel.open(run).classifier().network.state_dict(), last_weights(tmp_path / "new")
+    old, new = backbones.restore(StoredModel.open(run)).network.state_dict(), last_weights(tmp_path / "new")
     assert torch.equal(new["trunk.stem.0.weight"], old["stem.0.weight"])
     shutil.rmtree(earlier)
     assert "Resuming" in cli("train", *flags, "--max-steps", 4)

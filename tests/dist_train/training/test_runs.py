@@ -218,8 +218,8 @@ def test_a_sample_of_the_held_out_rows_is_weighted_as_the_whole(train, tmp_path)
 
 
 def test_validation_does_not_use_the_training_batch(train, monkeypatch):
-    sizes, probabilities = [], Task.probabilities
-    monkeypatch.setattr(Task, "probabilities", lambda *given: sizes.append(len(given[1])) or probabilities(*given))
+    sizes, logits = [], Task.logits_by_view
+    monkeypatch.setattr(Task, "logits_by_view", lambda *given: sizes.append(len(given[1])) or logits(*given))
     train("--batch-size", 4, "--max-steps", 1, "--val-fraction", 0.3)
     assert sizes[0] == 64
     assert [inference_batch_size(size, torch.device("cuda")) for size in (110, 224, 256, 1024)] == [512, 128, 128, 16]

@@ -28,10 +28,13 @@ def on_gpu(*values):
         on_gpu("--cuda-graph", "--lr 0.003 --precision bf16"),
         on_gpu("--cuda-graph", "--optimizer adamw --lr 0.003 --clip-norm 0.5 --accumulation 2"),
         on_gpu("--cuda-graph --compile", "--lr 0.003 --precision bf16"),
+        on_gpu("--cuda-graph", "--lr 0.003 --label tint age age_group"),
+        on_gpu("--compile", "--lr 0.003 --label tint age age_group"),
     ],
 )
-def test_a_faster_step_trains_and_resumes_as_the_plain_one_does(shard_set, tmp_path, faster, how):
+def test_a_faster_step_trains_and_resumes_as_the_plain_one_does(request, tmp_path, faster, how):
     """The rate changes at every step and dropout is on, so a step that had either fixed would drift."""
+    shard_set = request.getfixturevalue("patchy_set" if "--label" in how else "shard_set")
     flags, on = (
         ["--data", shard_set, *RUN, *how.split(), "--warmup-steps", 12],
         f"{faster} ".replace(" ", " on ").split(),
