@@ -13,6 +13,7 @@ from dist_train.data.augment.operations import Augmentation
 from dist_train.data.index import FaceIndex, Rows
 from dist_train.data.labels import UNKNOWN, Labels
 from dist_train.data.storage.staging import Forecast
+from shards.errors import InputError
 
 SHARDS_AHEAD = 4  # That a pass through the rows tells the store to expect.
 
@@ -64,8 +65,19 @@ class Batch(_Fields):
             batch._is_number = is_number
             yield batch
 
+    def _replace(self, **changes: Any) -> "Batch":
+        """The same with other images, say. It keeps its targets."""
+        batch = super()._replace(**changes)
+        vars(batch).update(vars(self))
+        return batch
+
     @cached_property
     def targets(self) -> dict[str, torch.Tensor]:
+        if "truth" not in vars(self):
+            raise InputError(
+                "This batch was made anew from its three fields, and so has no targets. Take them from the loader's "
+                "own batch, or give the loader a `device` so that nothing has to move it."
+            )
         codes = self.truth.nan_to_num(UNKNOWN).long()
         return {
             name: (self.truth if is_number else codes)[:, column]

@@ -49,6 +49,9 @@ class _Side:
 def compare_files(first_path: Path, second_path: Path, label: str | None = None) -> PairedScores:
     """Compare two models on one `label`, or on all that both have."""
     first, second = _Side(first_path), _Side(second_path)
+    lone_labels = [*first.lone_label(), *second.lone_label()]
+    if label and lone_labels and not first.labels and not second.labels and name_key(label) not in lone_labels:
+        raise unknown_name("label in those scores called", label, dict.fromkeys(lone_labels))
     labels = [name_key(label)] if label else _shared_labels(first, second)
     paired = {name: _paired(first, second, name) for name in labels}
     names = str(first_path), str(second_path)

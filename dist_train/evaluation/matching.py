@@ -13,23 +13,12 @@ from dist_train.data.labels import UNKNOWN, LabelColumn
 from dist_train.models.metadata import Head
 from dist_train.tasks.target import Classes, Number, RangesOfYears, Target, target_for
 from shards.errors import InputError, unknown_name
-from shards.format import ShardSet
 from shards.labels import ages
 from shards.tables import name_key
 from shards.tables.names import is_age
 
 UNMAPPED = -1  # The class map leaves the class out.
 BETWEEN = -2  # It is an age that falls in none of the model's ranges.
-
-
-def label_for(head: Head, data: ShardSet) -> str:
-    """The data's label that a head is scored against: that of the same name, or else the ages in another form."""
-    labels = data.manifest.labels
-    if head.name in labels:
-        return head.name
-    is_about_age = is_age(head.name) if head.scale else ages.spans(head.classes)
-    others = [name for name in ("age", "age_group") if name in labels] if is_about_age else []
-    return others[0] if others else head.name
 
 
 class Matched(NamedTuple):
@@ -56,7 +45,9 @@ def match_label(head: Head, label: LabelColumn, rows: Rows, class_map: Path | No
         target = _as_ranges(target, label, class_map)
         note = "The predicted years were put into the data's ranges, and one between two ranges into the nearer."
     assert isinstance(target, Classes)
-    if label.has_only_bands:  # Its ages have fractions, and ranges go by the years that are complete.
+    if label.has_only_bands and is_age(
+        label.name
+    ):  # Its ages have fractions, and ranges go by the years that are complete.
         years, positions = np.unique(np.nan_to_num(label.numbers[rows]).astype(int), return_inverse=True)
         names, codes = list(map(str, years)), positions.astype(np.int16)
     else:
@@ -77,11 +68,12 @@ def _as_ranges(years: Number, label: LabelColumn, class_map: Path | None) -> Ran
     if class_map:
         renames = read_class_map(class_map)
         ranges = list(dict.fromkeys(filter(None, (renames.get(name_key(name), name) for name in ranges))))
-    if not ages.spans(ranges):
+    if not ages.spans(ranges) or not (class_map or is_age(years.name)):
         raise InputError(
             f"The model predicts {years.name} as a number, but the data's {label.name} has the classes "
             f"{', '.join(ranges[:30])}. Give --class-map a YAML file of lines such as `child: 0-12`."
         )
+    ranges = sorted(ranges, key=lambda name: ages.span(name) or (0, 0))
     return RangesOfYears(years.name, ranges, ages.class_order(ranges, ordinal=True), years=years)
 
 

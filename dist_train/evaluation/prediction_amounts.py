@@ -1,5 +1,7 @@
 """Reading a table whose truth and predictions are both numbers, such as ages in years."""
 
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +18,7 @@ from shards.tables.table import Table
 from shards.tables.values import missing_cells
 
 Numbers = NDArray[np.float64]
+_TOTAL = re.compile(r"(grand )?(total|sum|mean|average|avg)s?:?", re.IGNORECASE)
 
 
 def read_amounts(
@@ -32,15 +35,26 @@ def read_amounts(
     is_named_so = any(is_quantity(name, are_whole=True, largest=np.inf) for name in (label or "", *names))
     if not ends and not _measure_something(_known(truth), _known(predicted), is_named_so=is_named_so):
         return None
+    _refuse_totals(table, names.predicted)
     true_values = _numbers(table, names.truth, truth, notes, beside=truth)
     predicted_values = _numbers(table, names.predicted, predicted, notes, beside=truth)
     if not ends:
         return Amounts(true_values, predicted_values)
+    table.refuse_any(table[ends[0]].numbers() > table[ends[1]].numbers(), ends[0], f"must not be above {ends[1]}")
     low, high = (table[name].take(rows).numbers() for name in ends)
     if np.isnan(low + high)[~np.isnan(predicted_values)].any():
         notes.append(f"The ranges were not scored, since {' or '.join(ends)} is missing beside some predictions.")
         return Amounts(true_values, predicted_values)
     return Amounts(true_values, predicted_values, low, high)
+
+
+def _refuse_totals(table: Table, predicted: str) -> None:
+    """A spreadsheet's last row may sum the others up, and would count as one more face."""
+    *others, last = table[predicted].numbers().tolist()
+    first_cell = next(iter(table.columns.values()))[len(others)] or ""
+    is_sum = len(others) > 2 and np.nanmin([np.inf, *others]) > 0 and np.isclose(last, np.nansum(others))
+    if is_sum or (_TOTAL.fullmatch(first_cell) and not np.isnan(last)):
+        raise table.error(len(others), "this row sums the others up, and is no prediction. Remove it")
 
 
 def _known(column: Column) -> Numbers:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.evaluation.matching import UNMAPPED, match_classes
-from dist_train.evaluation.prediction_table import PredictionTable, natural_order
+from dist_train.evaluation.prediction_cells import natural_order
+from dist_train.evaluation.prediction_table import PredictionTable
 from dist_train.scores.outcomes import Column
 from shards.errors import InputError, unknown_name
 from shards.format import MAX_CLASSES

@@ -109,9 +109,9 @@ def labels_predicted(table: Table) -> list[str]:
 
 def range_columns(table: Table, predicted: str) -> list[str]:
     """Return the columns of the low and the high end of each predicted number, or none."""
-    suffix = predicted.removeprefix("predicted")
-    names = [f"low{suffix}", f"high{suffix}"]
-    return names if all(name in table.columns for name in names) else []
+    suffixes = [predicted.removeprefix("predicted"), *([] if labels_predicted(table) else [""])]
+    pairs = ([f"low{suffix}", f"high{suffix}"] for suffix in suffixes)
+    return next((names for names in pairs if all(name in table.columns for name in names)), [])
 
 
 def holds_scores(column: Column) -> bool:

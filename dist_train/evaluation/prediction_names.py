@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from dist_train.evaluation.prediction_table import PredictionTable, as_categories
+from dist_train.evaluation.prediction_cells import as_categories
+from dist_train.evaluation.prediction_table import PredictionTable
 from dist_train.scores.outcomes import Column
 from shards.labels import ages
 from shards.labels.synonyms import counterpart

@@ -1,8 +1,7 @@
 """Reading a table of predictions into columns of class names, before those are matched to a model's classes."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from dist_train.config.commands import PredictionsSettings
 from dist_train.evaluation.prediction_amounts import read_amounts
+from dist_train.evaluation.prediction_cells import CellReader
 from dist_train.evaluation.prediction_columns import (
     HEADER_KEYS,
     KEYS,
@@ -24,17 +24,13 @@ from dist_train.scores.outcomes import Amounts
 from dist_train.scores.outcomes import Column as Categories
 from shards.errors import unknown_name
 from shards.groups import Ints
-from shards.labels import ages
-from shards.labels.bands import Bands
+from shards.labels.bands import MOST_BANDS, Bands, are_whole
 from shards.labels.choices import ColumnChoices
-from shards.labels.synonyms import are_answers
-from shards.labels.values import is_minus_one_a_gap
-from shards.tables import cell_value, identity_columns, name_key
-from shards.tables.column import NONE, Column
+from shards.tables import identity_columns, is_quantity, name_key
+from shards.tables.column import Column
 from shards.tables.grouping import numbered
 from shards.tables.reading import read_table
 from shards.tables.table import Table
-from shards.tables.values import with_ranges_restored
 
 _OUR_HEADER = re.compile(r"key source label\S* predicted\S* (p_|low)")  # How the tables of `evaluate` begin.
 
@@ -116,19 +112,29 @@ def parse_table(table: Table, label: str | None, settings: PredictionsSettings) 
     else:
         true_classes, predicted_classes, probabilities = _read_classes(table, rows, truth, names, classes, notes)
 
-    reader = _CellReader(lambda _: _is_ours(table), notes)
+    reader = CellReader(lambda _: _is_ours(table), notes)
     return PredictionTable(
         path=path,
         truth_column=names.truth,
         amounts=amounts,
         truth=true_classes,
         predicted=predicted_classes,
-        groups={name: reader.read(name, column) for name, column in groups.items()},
+        groups={name: _as_groups(name, reader.read(name, column)) for name, column in groups.items()},
         identities=reader.read(people[0] if people else "identity", identities, are_classes=False).codes,
         keys={name: table[name].take(rows) for name in KEYS if name in table.columns},
         probabilities=probabilities,
         notes=notes,
     )
+
+
+def _as_groups(name: str, column: Categories) -> Categories:
+    """Amounts, such as ages in years, are grouped by bands."""
+    numbers = Column.of(list(column.names)).numbers()
+    if not len(numbers) or not np.isfinite(numbers).all():
+        return column
+    if not is_quantity(name, are_whole=are_whole(numbers), largest=numbers.max()):
+        return column
+    return Categories(list(map(str, numbers)), column.codes).in_bands() if len(numbers) > MOST_BANDS else column
 
 
 def _is_ours(table: Table) -> bool:
@@ -142,74 +148,13 @@ def _read_classes(
     """Return the truth, the predictions and their probabilities. A class that is known to exist is taken literally."""
     predicted = table[names.predicted].take(rows).compacted()
     stated_classes = set(map(name_key, [*probability_columns(table, names.predicted), *classes]))
-    reader = _CellReader(lambda cell: name_key(cell) in stated_classes, notes, beside=[truth, predicted])
+    reader = CellReader(lambda cell: name_key(cell) in stated_classes, notes, beside=[truth, predicted])
     true_classes, predicted_classes = reader.read(names.truth, truth), reader.read(names.predicted, predicted)
     in_use = [*true_classes.names, *predicted_classes.names, *classes]
     probabilities = read_probabilities(table, names.predicted, in_use)
     no_row = np.full((1, len(probabilities.classes)), np.nan, np.float32)
     of_rows = np.concatenate([probabilities.values, no_row])[rows]
     return true_classes, predicted_classes, probabilities._replace(values=of_rows)
-
-
-def natural_order(names: Iterable[str]) -> list[str]:
-    """Sort ages and ranges of ages by their years, and any other names alphabetically after them."""
-
-    def years(name: str) -> tuple[float, float]:
-        if span := ages.span(name):
-            return span
-        return (float(name), 0) if ages.is_years(name) else (np.inf, 0)
-
-    return sorted(names, key=lambda name: (years(name), name_key(name)))
-
-
-def as_categories(names: Sequence[str | None], codes: Ints) -> Categories:
-    """Given a name or None for each code, return the column with its names in their natural order.
-
-    Of several spellings of a name, the one that sorts first is kept, so that the order of the rows does not matter.
-    """
-    spellings = {name_key(name): name for name in sorted(filter(None, names), reverse=True)}
-    ordered = natural_order(spellings.values())
-    code_of_key = {name_key(name): code for code, name in enumerate(ordered)}
-    new_codes = np.array([*(code_of_key[name_key(name)] if name else NONE for name in names), NONE])
-    return Categories(ordered, new_codes[codes])
-
-
-class _CellReader:
-    """Reads columns of names, and notes which of their cells it took for gaps."""
-
-    def __init__(self, is_literal: Callable[[str], bool], notes: list[str], beside: Sequence[Column] = ()) -> None:
-        """A cell that `is_literal` is taken as it stands. The columns `beside` each other have the same classes."""
-        self._is_literal = is_literal
-        self._notes = notes
-        self._beside = beside
-
-    def read(self, name: str, column: Column, *, are_classes: bool = True) -> Categories:
-        tidy = column.mapped(_tidy)
-        all_values = Column.concatenated([other.mapped(_tidy) for other in self._beside] or [tidy])
-        if are_answers(all_values.names) and len(tidy.names) > 1:  # One column may have -1 where the other has 0.
-            all_values = tidy
-        gaps = {"-1"} if "-1" in tidy.names and is_minus_one_a_gap(name, all_values, has_signs=True) else set()
-        known = {name_key(text) for text in tidy.names}
-        meanings = Column(column.texts, np.arange(len(column.texts))).mapped(lambda cell: _meaning(cell, known, gaps))
-        meant = (with_ranges_restored(meanings) if are_classes else meanings).to_list()
-
-        names = [cell if self._is_literal(cell) else text for cell, text in zip(column.names, meant, strict=True)]
-        marks = [cell for cell, text in zip(column.names, names, strict=True) if not text]
-        if marks:
-            self._notes.append(f"In {name}, {' and '.join(marks)} was taken to mean that there is no value.")
-        return as_categories(names, column.codes)
-
-
-def _tidy(cell: str) -> str | None:
-    return unicodedata.normalize("NFKC", cell_value(cell) or "") or None
-
-
-def _meaning(cell: str, known: Collection[str], gaps: Collection[str]) -> str | None:
-    """A full stop after a name that also occurs without one is a slip."""
-    text = _tidy(cell)
-    if not text or text in gaps:
-        return None
-    return text.rstrip(".") if name_key(text.rstrip(".")) in known else text
 
 
 def _refuse_repeats(table: Table, group_names: Collection[str], telling_columns: Sequence[str]) -> None:

@@ -1,8 +1,7 @@
 """Choosing the rows of a shard set that a model can be scored on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +9,14 @@ from numpy.typing import NDArray
 
 from dist_train.config.commands import EvaluateSettings
 from dist_train.config.sections import SplitSettings
-from dist_train.config.yaml_files import read_class_map
 from dist_train.data.faces import FaceSet
 from dist_train.data.index import Rows
 from dist_train.data.splitting.names import SplitNames, choose_splits
 from dist_train.data.splitting.splits import Splits
 from dist_train.evaluation import not_scored
 from dist_train.evaluation.framing import match_framing
-from dist_train.evaluation.matching import Matched, label_for, match_label
+from dist_train.evaluation.label_pairing import class_maps, paired_labels
+from dist_train.evaluation.matching import Matched, match_label
 from dist_train.models.metadata import ModelMetadata
 from dist_train.models.store import StoredModel
 from dist_train.provenance.framing import training_framing
@@ -26,10 +25,8 @@ from dist_train.scores.audit import uneven_loss
 from dist_train.tasks.target import Number, Target
 from shards.errors import InputError
 from shards.format import Summary
-from shards.labels import ages
 from shards.reasons import NOT_LISTED
 from shards.tables import name_key
-from shards.tables.names import is_age
 
 Mask = NDArray[np.bool_]
 
@@ -89,14 +86,14 @@ def select(
     `heads` are the positions of the labels that are wanted, in place of --label.
     """
     metadata = model.metadata
-    pairs = _paired_labels(metadata, faces, settings.label, heads)
+    pairs = paired_labels(metadata, faces, settings.label, heads)
     run_splits = splits_of_run(metadata, faces)
     names = run_splits.names if run_splits else choose_splits(faces.data, [], SplitSettings())
     split = settings.split or _default_split(faces, names, is_training_set=run_splits is not None)
     rows = run_splits.rows(split) if run_splits else faces.index.rows_in([split])
 
     truths, refusals = [], {}
-    for head, class_map in _class_maps(pairs, faces, settings.class_map).items():
+    for head, class_map in class_maps(pairs, faces, settings.class_map).items():
         try:
             label = faces.label(pairs[head])
             matched = match_label(metadata.labels[head], label, rows, class_map)
@@ -126,48 +123,6 @@ def select(
         is_of_several=len(pairs) > 1,
         labels_left_out={name: str(refusal) for name, refusal in refusals.items()},
     )
-
-
-def _paired_labels(
-    metadata: ModelMetadata, faces: FaceSet, wanted: str | None, heads: Sequence[int] | None
-) -> dict[int, str]:
-    """The data's label for each head that is to be scored. `wanted` is --label."""
-    usual = {position: label_for(head, faces.data) for position, head in enumerate(metadata.labels)}
-    if not wanted:
-        return {head: usual[head] for head in heads or usual}
-    of_model, is_pair, of_data = wanted.partition("=")
-    if is_pair and name_key(wanted) not in faces.manifest.labels:
-        return {metadata.position_of(of_model): of_data}
-    if len(usual) == 1:
-        return {0: wanted}
-    if name_key(wanted) in metadata.label_names:
-        head = metadata.position_of(wanted)
-        return {head: usual[head]}
-    label = faces.label(wanted)
-    fitting = [head for head, name in usual.items() if name == label.name]
-    if not fitting and ages.spans(label.classes):
-        fitting = [position for position, head in enumerate(metadata.labels) if head.scale and is_age(head.name)]
-    if len(fitting) != 1:
-        raise InputError(
-            f"The model predicts {', '.join(metadata.label_names)}. Say which of those is the data's {label.name}, as "
-            f"in --label {metadata.label}={label.name}"
-        )
-    return {fitting[0]: label.name}
-
-
-def _class_maps(pairs: Mapping[int, str], faces: FaceSet, class_map: str | None) -> dict[int, Path | None]:
-    """Among several labels, a class map is for those that have all the classes that it names."""
-    path = Path(class_map) if class_map else None
-    if not path or len(pairs) == 1:
-        return dict.fromkeys(pairs, path)
-    mapped = read_class_map(path).keys()
-    labels = faces.manifest.labels
-    fitting = [
-        head for head, name in pairs.items() if name in labels and mapped <= set(map(name_key, labels[name].classes))
-    ]
-    if not fitting:
-        raise InputError(f"No label has all the classes that {path} names. Score one label at a time, with --label.")
-    return {head: path if head in fitting else None for head in pairs}
 
 
 def _truth(head: int, label: str, matched: Matched, summary: Summary, split: str, by: Sequence[str]) -> Truth:

@@ -19,7 +19,8 @@ from dist_train.data.labels import Labels
 from dist_train.data.splitting.names import choose_splits
 from dist_train.data.storage.remote import is_url
 from dist_train.evaluation.framing import match_framing
-from dist_train.evaluation.matching import label_for, match_label
+from dist_train.evaluation.label_pairing import label_for
+from dist_train.evaluation.matching import match_label
 from dist_train.experiments.definition import ExperimentSettings, Study, read_definition
 from dist_train.experiments.folder import (
     SCORED_ON,

@@ -150,7 +150,7 @@ def predict(run: StrPath, sources: PhotoSources, **settings: Any) -> Predictions
 
     opened = open_model(as_path(run), int8=checked.int8)
     model = Predictor(opened, "boxes" if checked.boxes else checked.detector, checked.face_ratio)
-    every_face = checked.faces == "all"
+    every_face = model.wants_every_face(checked.faces)
     job = files.digest([opened.digest, checked.detector, checked.face_ratio, checked.faces])
     with keeping_freed_memory(), _journal_for(out, job) as journal:
         _predict_rest(model, photos, journal, every_face=every_face)
@@ -169,8 +169,6 @@ def predict(run: StrPath, sources: PhotoSources, **settings: Any) -> Predictions
 def _check_request(settings: PredictSettings, out: Path | None) -> None:
     if settings.boxes and settings.detector:
         raise InputError("Give --boxes or --detector, not both.")
-    if settings.faces == "all" and settings.detector == "none":
-        raise InputError("--faces all needs a detector, and --detector none takes each image whole.")
     if out:
         if out.suffix.lower() != ".csv":
             raise InputError(f"--out must name a .csv file, not {out}.")

@@ -49,14 +49,14 @@ class Cropper:
         """`built` and `trained` describe the model's training data. `detector` is the user's choice, if any."""
         self.zoom = 1.0
         self._trained = trained
-        used_detector = _choose_detector(built, trained, detector)
-        self._settings = built.model_copy(update={"detector": used_detector})
+        self.detector = _choose_detector(built, trained, detector)
+        self._settings = built.model_copy(update={"detector": self.detector})
         self._frame: Framer = self._frame_as_built
         self._is_ready_crop: Callable[[Photo, list[Face]], bool] | None = None  # Such an image is taken whole.
-        if used_detector != "none":
+        if self.detector != "none":
             self._choose_method(built, is_automatic=not detector)
-        if used_detector in DETECTORS:
-            _preload_detector(used_detector, built.threshold)
+        if self.detector in DETECTORS:
+            _preload_detector(self.detector, built.threshold)
 
     def __call__(self, photo: Photo, box: Box | None, *, every_face: bool = False) -> Crops:
         """Raise `Rejected` if the photo gives no face at all."""

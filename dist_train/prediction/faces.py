@@ -50,6 +50,7 @@ class FaceFinder:
                 )
             framing = metadata.framing.model_copy(update={"face_ratio": face_ratio, "shows_faces": None})
         self._cropper = Cropper(BuildSettings(**metadata.data.build_settings), framing, detector)
+        self.detector = self._cropper.detector
 
     def find(self, photos: Sequence[PhotoInput], *, every_face: bool = False) -> Found:
         """Take each face through the same JPEG and resize as a training image. The photos must be loaded."""

@@ -65,7 +65,8 @@ def _open_file(path: Path) -> OpenModel:
 
 def _open_int8(run: Path) -> OpenModel:
     stored = StoredModel.open(run)
-    model = _open_file(run / INT8_FILE)
+    in_run = stored.folder.resolve().parent / INT8_FILE
+    model = _open_file(in_run if in_run.exists() and not (run / INT8_FILE).exists() else run / INT8_FILE)
     if model.metadata.digest_of_outputs() != stored.metadata.digest_of_outputs():
         raise InputError(f"{model.path} is of an earlier model of this run. Run `facetrain export {run} --int8` again.")
     return model._replace(framing=training_framing(stored))

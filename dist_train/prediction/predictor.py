@@ -14,7 +14,7 @@ from dist_train.prediction.opening import OpenModel
 from dist_train.prediction.rows import Prediction, RowLayout
 from dist_train.tasks.target import NOT_FINITE, Cells, targets_of
 from shards.common.workers import cores, ordered_map
-from shards.errors import FacetrainError, unknown_name
+from shards.errors import FacetrainError, InputError, unknown_name
 
 PHOTOS_PER_TASK = 8  # for a thread at a time
 TASKS_PER_BATCH = 16  # for a GPU at a time
@@ -51,10 +51,16 @@ class Predictor:
 
         Folders and archives give one for each of their files. With `faces="all"`, there is one for every face.
         """
+        rows = self.stream(inputs(as_list(sources)), every_face=self.wants_every_face(faces))
+        return list(map(self.layout.prediction, chain.from_iterable(rows)))
+
+    def wants_every_face(self, faces: str) -> bool:
+        """Read a value of --faces, and refuse one that cannot be served."""
         if faces not in ("one", "all"):
             raise unknown_name("value of `faces` called", faces, ["one", "all"])
-        rows = self.stream(inputs(as_list(sources)), every_face=faces == "all")
-        return list(map(self.layout.prediction, chain.from_iterable(rows)))
+        if faces == "all" and self._finder.detector == "none":
+            raise InputError("--faces all needs a detector, and images are being taken whole. Give --detector yunet.")
+        return faces == "all"
 
     def stream(self, photos: Iterator[PhotoInput], *, every_face: bool = False) -> Iterator[list[Cells]]:
         """The rows of each input, in their order."""

@@ -11,6 +11,7 @@ from dist_train.scores.intervals import mean_interval
 from dist_train.scores.metrics import class_accuracies, headline, measures, values_of
 from dist_train.scores.outcomes import Outcomes, partition
 from dist_train.scores.types import Account, CalibrationBin, Estimate, Measures, Scores
+from shards.labels.bands import far_out
 
 CALIBRATION_BINS = 15
 
@@ -27,6 +28,11 @@ def assess(outcomes: Outcomes, account: Account) -> Scores:
         **particulars,
         by=audit(outcomes),
     )
+    if outcomes.amounts and len(strays := far_out(outcomes.amounts.truth)):
+        note = (
+            f"{len(strays):,} true value(s), such as {strays[0]:g}, lie far from the others, and count as they stand."
+        )
+        scores.notes = [*scores.notes, note]
     worst = worst_cells(outcomes, {title: breakdown.groups for title, breakdown in scores.by.items()})
     if worst:
         scores.worst_group, scores.surest_worst_group = worst

@@ -1,6 +1,7 @@
 """Scores in words and rows of text, the same on the terminal, in a report and on a model card."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dist_train.scores.metrics import METRICS
@@ -12,6 +13,7 @@ LEARNED_NOTHING = (
     "its balanced accuracy is not clearly better than guessing."
 )
 NO_BETTER_THAN_CONSTANT = "The model may have learned nothing: its error is not clearly below that of a constant guess."
+SMALL_NUMBER = 0.1
 MAX_ROWS, MAX_CELLS = 60, 24  # On the terminal.
 _GAP_TITLES = {
     "accuracy": (
@@ -37,9 +39,18 @@ class ShownScore(NamedTuple):
         return f"{self.value} ({self.interval})" if self.interval else self.value
 
 
+def fitted(number_format: str, values: Sequence[float]) -> str:
+    """A format of two decimals gets more, if it would show all the values as about zero."""
+    largest = max(map(abs, values))
+    if not number_format.endswith(".2f") or not 0 < largest < SMALL_NUMBER:
+        return number_format
+    return number_format.replace(".2f", f".{min(9, 1 - math.floor(math.log10(largest)))}f")
+
+
 def show(estimate: Estimate | None, number_format: str = ".1%") -> ShownScore:
     if not estimate:
         return ShownScore("-")
+    number_format = fitted(number_format, [estimate.value, *(estimate.interval or ())])
     ends = [format(end, number_format) for end in estimate.interval or ()]
     return ShownScore(format(estimate.value, number_format), " to ".join(ends))
 
@@ -163,7 +174,7 @@ def _describe_gap(gap: Gap, prefix: str, metric: str) -> str:
     low, high = gap.interval
     if metric == "mae":
         where = f" where the truth is {gap.class_name}" if gap.class_name else ""
-        size = f"{gap.gap:.2f} ({low:.2f} to {high:.2f})"
+        size = str(show(Estimate(gap.gap, gap.interval), METRICS[metric].number_format))
         return f"an MAE that is {size} higher for {prefix}{gap.worst} than for {prefix}{gap.best}{where}"
     size = f"{100 * gap.gap:.1f} points ({100 * low:.1f} to {100 * high:.1f})"
     within = f" in the class {gap.class_name}" if gap.class_name else ""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shards.groups import Ints
-from shards.labels.bands import DIGITS, Bands
+from shards.labels.bands import EXACT_DIGITS, MOST_BANDS, Bands
 
 # With more classes than this, and at least this many images, the largest error seen stands for the largest possible.
 MANY_CLASSES = 16
@@ -27,6 +27,14 @@ class Column(NamedTuple):
     def only(self, wanted: Wanted) -> "Column":
         """Return the column of the `wanted` rows, with all the names."""
         return Column(self.names, self.codes[wanted])
+
+    def in_bands(self) -> "Column":
+        """Return a column whose names are numbers with bands for names, unless it has only a few values."""
+        if len(self.names) <= MOST_BANDS or not (self.codes >= 0).any():
+            return self
+        numbers = np.array([*self.names, np.nan], np.float64)[self.codes]
+        bands = Bands.of(numbers[self.codes >= 0])
+        return Column(bands.names, bands.codes(numbers))
 
 
 class Amounts(NamedTuple):
@@ -94,7 +102,7 @@ class Outcomes:
     def error(self) -> NDArray[Any] | None:
         """How much too high each prediction is, as a number or in classes. None if the classes have no order."""
         if self.amounts:
-            return (self.amounts.predicted - self.amounts.truth).round(DIGITS)
+            return (self.amounts.predicted - self.amounts.truth).round(EXACT_DIGITS)
         if not self.order:
             return None
         return np.take(self.order, self.predicted) - np.take(self.order, self.truth)

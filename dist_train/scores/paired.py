@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dist_train.scores.formatting import fitted
 from dist_train.scores.intervals import mean_interval
 from dist_train.scores.metrics import METRICS, RowNumbers, values_of
 from dist_train.scores.outcomes import Outcomes, partition
@@ -27,15 +28,11 @@ class Difference(Record):
 
     def row(self, name: str, metric: str) -> list[str]:
         """An error is shown as it is, and a share in points."""
-        number_format = METRICS[metric].number_format
-        scale, digits = (1, 2) if METRICS[metric].is_size else (100, 1)
-        difference, low, high = (f"{scale * value:+.{digits}f}" for value in (self.difference, *self.interval))
-        return [
-            name,
-            format(self.first, number_format),
-            format(self.second, number_format),
-            f"{difference} ({low} to {high})",
-        ]
+        number_format = fitted(METRICS[metric].number_format, [self.first, self.second])
+        scale, change_format = (1, f"+{number_format}") if METRICS[metric].is_size else (100, "+.1f")
+        difference, low, high = (format(scale * value, change_format) for value in (self.difference, *self.interval))
+        first, second = (format(value, number_format) for value in (self.first, self.second))
+        return [name, first, second, f"{difference} ({low} to {high})"]
 
 
 class PairedScores(Record):
@@ -151,6 +148,6 @@ def _difference(before: NDArray[Any], after: NDArray[Any], identities: Ints, par
     part_of_row = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     first, second = (float(np.mean([values[part].mean() for part in parts])) for values in (before, after))
     changes = after.astype(np.float64) - before
-    reach = float(np.abs(changes).max()) or 1
+    reach = float(np.abs(changes).max() or before.max()) or 1
     interval = mean_interval(changes[rows], identities[rows], part_of_row, reach=reach)
     return Difference(first=first, second=second, difference=second - first, interval=interval)

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from dist_train.models.metadata import Scale
-from shards.labels.bands import DIGITS, are_whole, round_step, usual_range
+from shards.labels.bands import EXACT_DIGITS, are_whole, round_step, usual_range
 
 MOST_STEPS = 200  # From the lowest value to the highest.
 SPREAD_STEPS = 2  # The deviation of a training target, as in the literature on ages,
@@ -26,7 +26,7 @@ def scale_for(values: NDArray[np.float32]) -> Scale:
     margin = MARGIN_SPREADS * _spread(step, highest - lowest)
     first = math.floor((lowest - margin) / step)
     last = math.ceil((highest + margin) / step)
-    start = round(first * step, DIGITS)
+    start = round(first * step, EXACT_DIGITS)
     return Scale(start=start, step=step, count=last - first + 1, lowest=lowest, highest=highest, whole=is_whole)
 
 

@@ -18,11 +18,11 @@ from dist_train.models.metadata import Head, ModelMetadata, Scale
 from dist_train.scores.outcomes import Amounts, Column, Outcomes
 from shards.groups import Ints
 from shards.labels import ages
-from shards.labels.bands import Bands, as_decimals
+from shards.labels.bands import EXACT_DIGITS, Bands, as_decimals
 
 Outputs = NDArray[np.float32]
 Cells = list[Any]  # What a table of predictions has in one row, for one or more targets.
-DIGITS = 7  # Of a probability in such a table.
+PROBABILITY_DIGITS = 7  # Of a probability in such a table.
 SUMMARIES = ("predicted", "low", "high")  # The columns that follow a number's probabilities.
 NOT_FINITE = "The model's outputs are not finite, so it cannot be used. Train with a lower --lr."
 
@@ -99,7 +99,7 @@ class Classes(Target):
         return [f"predicted{suffix}", *(f"p{suffix}_{name}" for name in self.classes)]
 
     def cells(self, outputs: Outputs) -> list[Cells]:
-        probabilities = self.probabilities(outputs).astype(np.float64).round(DIGITS).tolist()
+        probabilities = self.probabilities(outputs).astype(np.float64).round(PROBABILITY_DIGITS).tolist()
         codes = self.decode(outputs).tolist()
         return [[self.classes[code], *row] for code, row in zip(codes, probabilities, strict=True)]
 
@@ -123,7 +123,7 @@ class Number(Target):
     @cached_property
     def values(self) -> NDArray[np.float64]:
         """The one that each probability is of."""
-        return (self.scale.start + self.scale.step * np.arange(self.scale.count, dtype=np.float64)).round(9)
+        return (self.scale.start + self.scale.step * np.arange(self.scale.count, dtype=np.float64)).round(EXACT_DIGITS)
 
     @cached_property
     def bands(self) -> Bands:

@@ -11,7 +11,7 @@ from dist_train.data.batches import Batch
 from dist_train.models import backbones
 from dist_train.models.classifier import Classifier
 from dist_train.models.families import rate_scales
-from dist_train.models.metadata import Head
+from dist_train.models.metadata import Calibration, Head
 from dist_train.models.store import StoredModel
 from dist_train.models.tensors import Tensors
 from dist_train.tasks import scales
@@ -56,14 +56,18 @@ class Task(nn.Module):
         """Each label's part of the last axis."""
         return logits.split([head.width for head in self.heads], dim=-1)
 
-    def read(self, logits_by_view: torch.Tensor) -> list[torch.Tensor]:
-        """Each label's calibrated probabilities, as the mean over the crops. A number's summaries follow its own."""
+    def read(self, logits_by_view: torch.Tensor, calibrations: Sequence[Calibration] = ()) -> list[torch.Tensor]:
+        """Each label's probabilities, as the mean over the crops. A number's summaries follow its own.
+
+        Any `calibrations` take the place of the heads' own.
+        """
+        calibrations = calibrations or [head.calibration for head in self.heads]
         parts = []
-        for head, logits in zip(self.heads, self.by_head(logits_by_view), strict=True):
-            probabilities = mean_softmax(logits, head.calibration.temperature)
+        for head, calibration, logits in zip(self.heads, calibrations, self.by_head(logits_by_view), strict=True):
+            probabilities = mean_softmax(logits, calibration.temperature)
             parts.append(probabilities)
             if head.scale:
-                parts.append(scales.summaries(probabilities, head.scale, head.calibration.range_tail))
+                parts.append(scales.summaries(probabilities, head.scale, calibration.range_tail))
         return parts
 
     def outputs(self, inputs: torch.Tensor) -> torch.Tensor:

@@ -88,7 +88,7 @@ class Trainer:
                 validated = self._validate()
                 schedule.note_validation(state, validated.merit)
                 if state.best_step == state.step:
-                    state.calibrations = validated.calibrate()
+                    state.calibrations = validated.calibrations
             if saving:
                 interrupts.note_saving()
                 self._save(then=partial(interrupts.note_saved, stopping=due.stop))
@@ -156,7 +156,7 @@ class Trainer:
             validated = self._validate(is_final=True)
             if beats_best(state, validated.merit):
                 best_step = state.step
-                calibrations = validated.calibrate()
+                calibrations = validated.calibrations
         self.ranks.on_main(self.saver.wait)
         if best_step != state.best_step:
             self.ranks.on_main(lambda: self.saver.publish(best_step, calibrations))

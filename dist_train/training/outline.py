@@ -15,6 +15,7 @@ from dist_train.training.model_setup import heads_for
 from dist_train.training.setup import Setup
 from shards.common.text import format_table
 from shards.labels import ages
+from shards.labels.bands import far_out
 
 BUSY_GPU = 32  # Images in a pass. With fewer, a GPU waits for launches and for the other ranks more than it computes.
 MOST_NAMED = 30  # classes
@@ -83,11 +84,10 @@ def _on_labels(loader: Loader) -> Iterator[str]:
         yield f"and {len(heads) - MOST_LABELS:,} more: {', '.join(labels.names[MOST_LABELS:])}"
     for head, column in zip(heads, labels.columns, strict=True):
         if head.scale:
-            numbers = column.numbers[loader.rows]
-            far_out = numbers[(numbers < np.float32(head.scale.lowest)) | (numbers > np.float32(head.scale.highest))]
-            if len(far_out):
+            strays = far_out(column.numbers[column.known(loader.rows)])
+            if len(strays):
                 yield (
-                    f"{len(far_out):,} training value(s) of {head.name}, such as {far_out[0]:g}, lie far from the "
+                    f"{len(strays):,} training value(s) of {head.name}, such as {strays[0]:g}, lie far from the "
                     "others, and are learned as the nearest usual one. If they are mistakes, correct them with "
                     "`shards combine --labels`."
                 )

@@ -1,5 +1,6 @@
 """Everything that a run needs before its first step, with all checks made before anything is written."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from dist_train.training.schedule import USUAL_EPOCHS, Schedule, epochs_per_vali
 from dist_train.training.trackers import check_installed
 from shards.common.progress import log
 from shards.errors import InputError
-from shards.tables import identity_columns
+from shards.tables import identity_columns, name_key
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ def _prepare_rank(request: TrainRequest, ranks: Ranks, backend: str, fixed: Fixe
     as_classes = fixed.task_version == 1
     loader = Loader(faces, loader_settings, "train", *place, fixed.split_version, numbers_as_classes=as_classes)
     _check_learnable(loader)
+    _check_column_names(loader)
     if settings.schedule == "plateau" and not len(loader.splits.holdout):
         raise InputError("--schedule plateau watches validation, and no rows can be spared for it. Use `step`.")
 
@@ -111,3 +113,14 @@ def _check_learnable(loader: Loader) -> None:
             raise InputError(f"No training face has the label {name!r}; there is nothing to learn.")
         if class_count == 1:
             raise InputError(f"The training rows have only one class of {name!r}; there is nothing to learn.")
+
+
+def _check_column_names(loader: Loader) -> None:
+    """The class `color_red` of `hair`, and the class `red` of `hair_color`, would share a column of the predictions."""
+    by_label = loader.classes_by_label.items()
+    columns = Counter(
+        column for label, classes in by_label for column in {name_key(f"p_{label}_{name}") for name in classes}
+    )
+    for column, count in columns.items():
+        if count > 1:
+            raise InputError(f"Two of these labels would both write the column {column}. Leave one out, or rename it.")

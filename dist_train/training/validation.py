@@ -1,8 +1,7 @@
 """Scoring the held-out rows between steps, in a time that stays small beside the training's."""
 
 import statistics
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +48,7 @@ class Validated(NamedTuple):
     scores: dict[str, float]  # For metrics.jsonl: the first label's, and with several, `score` and `<metric>/<label>`.
     merit: float  # What chooses the model. Higher is better.
     description: str
-    calibrate: Callable[[], list[Calibration]]  # It is worth calling only for a model that is kept.
+    calibrations: list[Calibration]  # For each label, or none. The scores are those of the model with these.
 
 
 class Validation:
@@ -84,7 +83,8 @@ class Validation:
         """Run the task on the rows, on all ranks together."""
         shape = task.model.view_count, sum(head.width for head in task.heads)
         logits = torch.from_numpy(computed_for(self._rows, source.once(self._rows), task.logits_by_view, shape, ranks))
-        outputs = split_outputs(task.targets, torch.cat(task.read(logits), dim=1).numpy())
+        calibrations = self._calibrate(task, logits)
+        outputs = split_outputs(task.targets, torch.cat(task.read(logits, calibrations), dim=1).numpy())
         by_head = {
             head: metric.scores(task.targets[head].decode(outputs[head][self._is_known[head]]))
             for head, metric in self._metrics.items()
@@ -96,7 +96,7 @@ class Validation:
             scores["score"] = merit
             for head, of_head in by_head.items():
                 scores |= {f"{metric}/{self._names[head]}": value for metric, value in of_head.items()}
-        return Validated(scores, merit, self._describe(by_head, merit), partial(self._calibrate, task, logits))
+        return Validated(scores, merit, self._describe(by_head, merit), calibrations)
 
     def _describe(self, by_head: Mapping[int, Mapping[str, float]], merit: float) -> str:
         described = {self._names[head]: self._metrics[head].describe(scores) for head, scores in by_head.items()}

@@ -8,20 +8,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 MOST_BANDS = 12
-OUTER_SHARE = 0.01  # Of the values at each end, which have no say in what counts as usual.
-DIGITS = 9  # Further ones come from storing decimals in binary.
+OUTER_SHARE = 0.15  # Only this share of the values at each end can be unusual.
+WIDE_GAP = 3  # times the span of all the values on the near side of it
+FEW_KINDS, FEW_SHARE = 3, 0.01  # More than both of these beyond a gap are another cluster of real values.
+EXACT_DIGITS = 9  # Further ones come from storing decimals in binary.
 Values = NDArray[Any]
 
 
 def usual_range(values: Values) -> tuple[float, float]:
     """Return the lowest and the highest value, passing over any that are as far out as an age of 999."""
-    low = float(np.quantile(values, OUTER_SHARE, method="higher"))
-    high = float(np.quantile(values, 1 - OUTER_SHARE, method="lower"))
-    width = high - low
-    if width > 0:
-        values = values[(values >= low - width) & (values <= high + width)]
-    lowest, highest = as_decimals(np.array([values.min(), values.max()])).tolist()
+    distinct, counts = np.unique(values, return_counts=True)
+    shares_below = np.cumsum(counts) / len(values)
+    first, last = np.searchsorted(shares_below, [OUTER_SHARE, 1 - OUTER_SHARE]).tolist()
+    last += _usual_beyond(distinct[last:] - distinct[first], counts[last:] / len(values))
+    first -= _usual_beyond(distinct[last] - distinct[first::-1], counts[first::-1] / len(values))
+    lowest, highest = as_decimals(distinct[[first, last]]).tolist()
     return lowest, highest
+
+
+def _usual_beyond(distances: Values, shares: Values) -> int:
+    """Return how many values follow the first, before a wide gap beyond which lie only a few, or a few kinds.
+
+    The `distances` ascend, and are from the other end of the usual values.
+    """
+    for gap in np.flatnonzero((distances[1:] > (1 + WIDE_GAP) * distances[:-1]) & (distances[:-1] > 0)).tolist():
+        beyond = shares[gap + 1 :]
+        if len(beyond) <= FEW_KINDS or beyond.sum() <= FEW_SHARE:
+            return int(gap)
+    return len(distances) - 1
+
+
+def far_out(values: Values) -> Values:
+    """Return those of the values that lie outside their `usual_range`."""
+    lowest, highest = np.array(usual_range(values), values.dtype)
+    return values[(values < lowest) | (values > highest)]
 
 
 def as_decimals(values: Values) -> NDArray[np.float64]:
@@ -57,8 +77,8 @@ class Bands:
         step = round_step(((highest - lowest) or 1) / MOST_BANDS)
         if is_whole:
             step = max(step, 1)
-        first, last = (math.floor(round(end / step, DIGITS)) for end in (lowest, highest))
-        starts = [round(number * step, DIGITS) for number in range(first, last + 1)]
+        first, last = (math.floor(round(end / step, EXACT_DIGITS)) for end in (lowest, highest))
+        starts = [round(number * step, EXACT_DIGITS) for number in range(first, last + 1)]
         names = [_name(start, step, is_whole=is_whole) for start in starts]
         if len(starts) > 1 and values.min() < min(starts[0], lowest):
             names[0] = f"under {starts[1]:.10g}"

@@ -2,8 +2,8 @@
 
     python -m tools.peers.predict crops|photos MODEL.onnx SOURCE OUT.csv
 
-`crops` only resizes. `photos` first finds the surest face with YuNet, on a copy as small as facetrain's first, and looks
-closer only if there is none. Large JPEGs are decoded at an eighth. Batches are of two, which is fastest here.
+`crops` only resizes. `photos` first finds the surest face with YuNet, on a copy as small as facetrain's first, and
+looks closer only if there is none. Large JPEGs are decoded at an eighth. Batches of two are fastest.
 """
 
 import csv

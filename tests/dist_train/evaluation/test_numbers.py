@@ -83,6 +83,22 @@ def test_one_of_several_labels_is_chosen_by_name(patchy_run, patchy_set, tmp_pat
     assert "as a number, but the data's side has the classes" in cli(*flags, "age=side", status=2)
 
 
+def test_years_are_grouped_by_bands(patchy_run, patchy_set, tmp_path):
+    of_model = facetrain.evaluate(patchy_run, data=patchy_set, label="side", by="age", out=tmp_path).metrics["by"]
+    assert list(of_model["age"]["groups"])[:2] == ["0-9", "10-19"]
+    assert facetrain.evaluate(predictions=tmp_path / "predictions.csv", by="age").metrics["by"] == of_model
+
+
+def test_small_numbers_are_not_shown_as_zeros_and_strays_are_named():
+    truth = [0.001 * number for number in range(1, 21)]
+    table = {"label": truth, "pred": [value + 0.0004 for value in truth], "low": [0] * 20, "high": [0.0105] * 20}
+    scored = facetrain.evaluate(predictions=table)
+    assert "MAE 0.0004" in str(scored) and scored.scores.range_coverage == 0.5
+    assert "such as 999, lie far" in str(facetrain.evaluate(predictions=table | {"label": [*truth[1:], 999]}))
+    with pytest.raises(facetrain.InputError, match="must not be above high"):
+        facetrain.evaluate(predictions=table | {"low": [1] * 20})
+
+
 def test_models_are_compared_on_the_labels_that_both_have(patchy_run, age_run):
     scores = facetrain.compare(age_run, patchy_run).scores
     maes = (
@@ -91,6 +107,7 @@ def test_models_are_compared_on_the_labels_that_both_have(patchy_run, age_run):
     )
     assert (scores.mae.first, scores.mae.second) == pytest.approx(maes)
     assert scores.mae.interval[0] < maes[1] - maes[0] < scores.mae.interval[1]
+    assert "Choose from: age" in cli("compare", age_run, age_run, "--label", "side", status=2)
     with_itself = facetrain.compare(patchy_run, patchy_run)
     assert (
         list(with_itself.scores.labels) == ["tint", "age", "side"] and with_itself.scores.mean_accuracy.difference == 0
@@ -115,9 +132,12 @@ def test_anyones_numbers_are_scored_unrounded(tmp_path, text, expected):
     assert (scores.n, scores.mae) == expected and scores.range_coverage is None
 
 
-def test_a_word_among_numbers_is_named(tmp_path):
-    (tmp_path / "p.csv").write_text("true_age,predicted_age\n30,32\n41,40\n60+,55")
-    assert "is '60+'" in cli("evaluate", "--predictions", tmp_path / "p.csv", "--out", tmp_path / "out", status=2)
+@pytest.mark.parametrize(
+    ("last", "message"), [("d.jpg,60+,55", "is '60+'"), (",91,90", "line 5: this row sums"), ("Mean,30,30", "row sums")]
+)
+def test_a_row_that_is_no_prediction_of_a_number_is_named(tmp_path, last, message):
+    (tmp_path / "p.csv").write_text(f"file,true_age,predicted_age\na.jpg,30,32\nb.jpg,41,40\nc.jpg,20,18\n{last}")
+    assert message in cli("evaluate", "--predictions", tmp_path / "p.csv", "--out", tmp_path / "out", status=2)
 
 
 def people(random, count, photos_each, spread=4.0):

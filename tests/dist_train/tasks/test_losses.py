@@ -61,10 +61,17 @@ def test_any_number_is_read_back_from_the_target_that_it_is_trained_towards(star
     assert len(set(bands.names)) == len(bands.names) <= 13 and bands.codes(values).min() >= 0
 
 
-def test_an_age_of_999_does_not_stretch_the_scale_or_the_bands():
-    years = np.array([*range(1, 91), 999], np.float32)
+@pytest.mark.parametrize("strays", [[999], [999] * 8 + [-999] * 3])
+def test_an_age_of_999_does_not_stretch_the_scale_or_the_bands(strays):
+    years = np.array([*range(1, 91), *strays], np.float32)
     assert scales.scale_for(years) == YEARS
     assert Bands.of(years).names[-2:] == ["80-89", "90+"]
+
+
+@pytest.mark.parametrize("years", [[*range(5)] * 50 + [*range(70, 90)], [21, 22, 23] * 300 + [*range(24, 80, 3)]])
+def test_a_second_cluster_and_a_long_tail_are_real_values(years):
+    scale = scales.scale_for(np.array(years, np.float32))
+    assert (scale.lowest, scale.highest) == (min(years), max(years))
 
 
 @pytest.mark.parametrize("temperature", [0.5, 2.5])
@@ -86,6 +93,7 @@ def test_ranges_hold_nine_in_ten_of_new_rows_however_sure_the_model_was(claimed_
     truth = random.integers(1, 91, 8000).astype(np.float32)
     centres = torch.from_numpy(truth + 4 * random.standard_t(4, 8000)).float().clamp(1, 90)
     logits = -((YEARS.start + torch.arange(YEARS.count) - centres[:, None]) / claimed_spread).abs()
+    truth[:500] = 999
     found = calibrate(AGE, logits[:4000, None], truth[:4000], np.ones(4000))
     _, low, high = scales.summaries((logits[4000:] / found.temperature).softmax(1), YEARS, found.range_tail).numpy().T
     assert ((low <= truth[4000:]) & (truth[4000:] <= high)).mean() == pytest.approx(0.9, abs=0.02)

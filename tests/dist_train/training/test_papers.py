@@ -10,8 +10,8 @@ from torch import nn
 from dist_train.config.recipes import resolve
 from dist_train.data.augment.operations import make_plan
 from dist_train.models import backbones
-from dist_train.models.store import StoredModel
 from dist_train.models.metadata import Head
+from dist_train.models.store import StoredModel
 from dist_train.tasks.task import Task
 from dist_train.training.checkpoints import TrainerState
 from dist_train.training.schedule import Schedule

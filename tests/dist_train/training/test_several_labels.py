@@ -18,6 +18,7 @@ from tests.support import (
     launcher,
     losses,
     metric_lines,
+    picture,
     read_json,
 )
 
@@ -52,10 +53,28 @@ def test_validation_chooses_by_all_the_labels(patchy_run):
     assert best["val_accuracy"] == best["val_accuracy/tint"]
 
 
+def test_validation_scores_the_model_as_it_is_stored(patchy_run, patchy_set):
+    step = read_json(patchy_run / "result.json")["model_step"]
+    (line,) = (line for line in metric_lines(patchy_run) if line["step"] == step and "val_score" in line)
+    scores = facetrain.evaluate(patchy_run, data=patchy_set, split="holdout", include_seen=True).scores
+    assert line["val_mae/age"] == pytest.approx(scores.labels["age"].mae)
+
+
+def test_labels_that_would_share_a_column_are_refused(tmp_path):
+    rows = [f"{number}.jpg,{['color_red', 'x'][number % 2]},{['red', 'y'][number // 10]}" for number in range(20)]
+    for number in range(20):
+        picture(tmp_path / f"photos/{number}.jpg", number)
+    (tmp_path / "photos/labels.csv").write_text("\n".join(["file,hair,hair_color", *rows]))
+    data = facetrain.build(tmp_path / "photos", format="csv", detector="none", out=tmp_path / "set")
+    said = cli("train", "--data", data.path, "--out", tmp_path / "run", *TINY, "--label", "all", status=2)
+    assert "both write the column p_hair_color_red" in said
+
+
 def test_batches_have_each_label_by_name_and_still_unpack_as_three(patchy_set):
     rows, loader = index_of(patchy_set), loader_of(patchy_set)
     batch = next(iter(loader))
     _, labels, numbers = batch
+    assert batch._replace(images=None).targets.keys() == batch.targets.keys()
     assert list(batch.targets) == LABELS and torch.equal(labels, batch.targets["tint"])
     for position, row in enumerate(map(rows.__getitem__, numbers)):
         assert [*loader.classes_by_label["side"], None][batch.targets["side"][position]] == row["side"]
