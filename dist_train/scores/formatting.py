@@ -111,8 +111,10 @@ def small_print(scores: Scores) -> list[str]:
     if scores.identities is None:  # Scores of format 1 have no intervals.
         return scores.notes
     if scores.identities < scores.n:
-        return [f"Ranges are 95% intervals, from resampling the {scores.identities:,} identities.", *scores.notes]
-    return ["Ranges are 95% intervals, which take each image to show a different person.", *scores.notes]
+        basis = f"from resampling the {scores.identities:,} identities"
+    else:
+        basis = "which takes each image to show a different person"
+    return [f"Beside each score is its 95% interval, {basis}.", *scores.notes]
 
 
 def findings(scores: Scores) -> Iterator[str]:

@@ -56,7 +56,8 @@ def means(scores: Scores) -> dict[str, ShownScore]:
 
 def headline(scores: Scores) -> str:
     listed = ", ".join(f"{title} {shown}" for title, shown in means(scores).items())
-    return f"{len(scores.labels)} label(s) on {scores.split}" + (f": {listed}" if listed else "")
+    subject = f"{len(scores.labels)} labels" if len(scores.labels) > 1 else scores.label
+    return f"{subject} on {scores.split}: {listed}" if listed else f"{subject} on {scores.split}"
 
 
 def findings(scores: Scores) -> Iterator[str]:
