@@ -20,7 +20,7 @@ from shards.common.text import format_table
 from shards.errors import without_folders
 from shards.tables import fill_csv
 
-LEGEND = "Ranges are 95% intervals over the test identities, for one training run."
+LEGEND = "Beside each score is its 95% interval over the test identities, for one training run."
 
 
 class StudyView(NamedTuple):

@@ -35,7 +35,11 @@ class _Batches:
 
 
 def quantised(content: bytes, images: Pixels) -> bytes:
-    """Weights get a scale for each channel. The last layer, and all that reads its outputs, stay in float32."""
+    """Weights get a scale for each channel. The last layer, and all that reads its outputs, stay in float32.
+
+    Weights use only 7 of their bits. An x86 processor without VNNI adds two products in 16 bits, and with full weights
+    those sums would be clipped: a file that passed its check on one machine would be far off on another.
+    """
     from onnxruntime import quantization  # It takes a second to import.
 
     with tempfile.TemporaryDirectory(prefix="facetrain-int8-") as folder, _quiet_root_logger():
@@ -53,6 +57,7 @@ def quantised(content: bytes, images: Pixels) -> bytes:
                 op_types_to_quantize=LAYERS if is_transformer else LAYERS + BETWEEN_LAYERS,
                 nodes_to_exclude=[node.name for node in left_in_float],
                 per_channel=True,
+                reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
                 extra_options={"MatMulConstBOnly": True},
             )

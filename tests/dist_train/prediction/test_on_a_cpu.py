@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -96,6 +97,9 @@ def test_int8_reports_what_it_costs_on_validation_rows_and_predicts(patchy_set, 
     assert "export RUN" in cli("predict", run, photos, "--int8", "--out", tmp_path / "p.csv", status=2)
     exported = facetrain.export(run, int8=True)
     assert exported.path.stat().st_size < 0.7 * (run / "predict.onnx").stat().st_size
+    tensors = map(onnx.numpy_helper.to_array, onnx.load(exported.path).graph.initializer)
+    largest_weight = max(abs(values.astype(int)).max() for values in tensors if values.dtype == np.int8)
+    assert 2 * 255 * largest_weight < 2**15  # Or a processor without VNNI would clip its sums.
 
     held_out = facetrain.evaluate(run, data=patchy_set, split="holdout", include_seen=True, out=tmp_path / "held")
     truth = pd.read_csv(tmp_path / "held/predictions.csv").dropna(subset="label_side")
