@@ -19,6 +19,7 @@ from shards.tables.names import is_age
 
 UNMAPPED = -1  # The class map leaves the class out.
 BETWEEN = -2  # It is an age that falls in none of the model's ranges.
+NOTABLY_OUT_OF_REACH = 0.01  # of the images
 
 
 class Matched(NamedTuple):
@@ -28,6 +29,25 @@ class Matched(NamedTuple):
     values: NDArray[np.float32]  # For each row, a number or the position of a class; NaN if it cannot be scored.
     left_out: dict[str, int]  # By reason.
     note: str | None = None
+
+    def note_on_reach(self) -> str | None:
+        """A model of numbers never answers beyond its training values, which other data may well exceed."""
+        truth = self.values[~np.isnan(self.values)]
+        if isinstance(self.target, Number):
+            scale = self.target.scale
+            is_beyond = (truth < scale.lowest) | (truth > scale.highest)
+        elif isinstance(self.target, RangesOfYears):
+            scale = self.target.years.scale
+            first, last = self.target.classes_of(np.array([scale.lowest, scale.highest]))
+            is_beyond = (truth < first) | (truth > last)
+        else:
+            return None
+        if is_beyond.mean() < NOTABLY_OUT_OF_REACH:
+            return None
+        return (
+            f"The model predicts only from {scale.lowest:g} to {scale.highest:g}, as in its training data. "
+            f"The truth of {is_beyond.sum():,} image(s) lies beyond that, and they are scored all the same."
+        )
 
 
 def match_label(head: Head, label: LabelColumn, rows: Rows, class_map: Path | None) -> Matched:

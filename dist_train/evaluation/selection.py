@@ -129,7 +129,7 @@ def _truth(head: int, label: str, matched: Matched, summary: Summary, split: str
     left_out = {"rejected": _rejected_in(summary, [split]), **matched.left_out}
     if np.isnan(matched.values).all():
         raise NothingToScore(f"No image of {split} can be scored ({not_scored.listed(left_out) or 'it is empty'}).")
-    notes = [matched.note]
+    notes = [matched.note, matched.note_on_reach()]
     if left_out["rejected"]:
         by_class = [] if isinstance(matched.target, Number) else [label]
         notes += _notes_on_uneven_rejections(summary, [*by_class, *map(name_key, by)])

@@ -30,12 +30,13 @@ MAX_PICTURE_HEIGHT = 8000  # pixels
 MAX_POINTS = 500  # on a curve
 MARK_POINTS_BELOW = 50  # A curve with fewer points shows each as a dot.
 MARKERS = "osD^v"
+ALL_LABELS = "Validation, all labels"
 # For each panel's title, the keys of the log that it plots, with their names in the legend.
 CURVE_PANELS = {
     "Training loss": {"loss": ""},
     "Validation": {"val_accuracy": "accuracy", "val_balanced_accuracy": "balanced"},
     "Validation MAE": {"val_mae": ""},
-    "Validation, all labels": {"val_score": ""},
+    ALL_LABELS: {"val_score": ""},
     "Learning rate": {"lr": ""},
     "Images a second": {"images_per_second": ""},
 }
@@ -89,7 +90,8 @@ def curves(lines: LogLines) -> str | None:
     figure.subplots_adjust(left=0.05, bottom=0.18, right=0.99, top=0.88, wspace=0.36)
     all_axes = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (title, series) in zip(all_axes, panels.items(), strict=True):
-        _draw_curve_panel(axes, title, series, lines)
+        is_of_first_label = ALL_LABELS in panels and title in ("Validation", "Validation MAE")
+        _draw_curve_panel(axes, f"{title}, first label" if is_of_first_label else title, series, lines)
     return chart_url(figure)
 
 

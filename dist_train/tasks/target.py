@@ -172,17 +172,17 @@ class RangesOfYears(Classes):
     def output_width(self) -> int:
         return self.years.output_width
 
-    def _classes_of(self, years: NDArray[np.float64]) -> NDArray[np.intp]:
+    def classes_of(self, years: NDArray[np.float64]) -> NDArray[np.intp]:
         distinct, positions = np.unique(years.clip(min=0), return_inverse=True)
         return np.array([ages.nearest_range(str(age), self.classes) for age in distinct], np.intp)[positions]
 
     def probabilities(self, outputs: Outputs) -> Outputs:
-        membership = np.eye(len(self.classes), dtype=np.float32)[self._classes_of(self.years.values)]
+        membership = np.eye(len(self.classes), dtype=np.float32)[self.classes_of(self.years.values)]
         return outputs[:, : len(membership)] @ membership
 
     def decode(self, outputs: Outputs) -> NDArray[np.intp]:
         """The group of the predicted age, which need not be the likeliest one, since groups differ in width."""
-        return self._classes_of(self.years.decode(outputs))
+        return self.classes_of(self.years.decode(outputs))
 
 
 def target_for(head: Head) -> Target:

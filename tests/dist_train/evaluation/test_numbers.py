@@ -10,7 +10,7 @@ from dist_train.scores.assess import assess
 from dist_train.scores.metrics import estimate
 from dist_train.scores.outcomes import Amounts, Column, Outcomes
 from dist_train.scores.types import Account
-from tests.support import TINY, cli, csv_rows, read_json
+from tests.support import TINY, blob, cli, csv_rows, read_json, save
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +75,22 @@ def test_a_model_of_years_is_scored_on_age_groups(patchy_run, patchy_set, tmp_pa
     assert (pd.cut(years, [0, 19, 39, 99], labels=scores.classes) == groups.predicted[years.index]).all()
     assert scores.accuracy > 0.75 and scores.one_off_accuracy == 1 and not scores.labels
     np.testing.assert_allclose(groups.filter(like="p_").sum(axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("column", "values"), [("age", [1, 30, 45, 90, 95]), ("age_group", ["0-2", "3-39", "40-79", "80-89", "90+"])]
+)
+def test_truths_that_a_model_of_years_cannot_reach_are_counted(age_run, tmp_path, column, values):
+    """It has seen ages from 3 to 69."""
+    lines = [f"file,{column}"]
+    for number in range(40):
+        save(blob(5000 + number), tmp_path / f"photos/{number}.jpg")
+        lines.append(f"{number}.jpg,{values[number % 5]}")
+    (tmp_path / "photos/labels.csv").write_text("\n".join(lines))
+    data = facetrain.build(tmp_path / "photos", format="csv", detector="none", out=tmp_path / "shards")
+    said = str(facetrain.evaluate(age_run, data=data, face_ratio=1))
+    assert "predicts only from 3 to 69" in said and "truth of 24 image(s)" in said
+    assert "predicts only" not in (age_run / "test/metrics.json").read_text()
 
 
 def test_one_of_several_labels_is_chosen_by_name(patchy_run, patchy_set, tmp_path):
