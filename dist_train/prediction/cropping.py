@@ -1,5 +1,6 @@
 """Framing the face in a photo as the faces of a model's training data were framed."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ MAX_CROP_ASPECT_RATIO = 1.5
 PADDED_BELOW = 0.95  # Training crops whose picture spans less of their side than this had black bars.
 
 GLANCE_SIZE = 64  # pixels
+SAME_SHAPE = 0.03  # The most by which the ratios of width to height of one shape differ.
 
 Framer = Callable[[Photo, Box], FaceCrop]
 
@@ -122,6 +124,9 @@ class Cropper:
         """Tell at a glance, which costs a third of a search, that an image has one upright face in the usual place."""
         if self._is_ready_crop != self._is_framed_alike or not _has_shape_of_crop(photo):
             return False
+        visible_width, visible_height = self._usual_placement.visible
+        if abs(math.log(photo.width * visible_height / (photo.height * visible_width))) > SAME_SHAPE:
+            return False  # It is probably a loose photo, on which the glance would be wasted.
         found = face.cached_detector("yunet", self._settings.threshold).at_size(photo, GLANCE_SIZE)
         return (
             len(found) == 1 and found[0].score >= turning.SURE_GLANCE_SCORE and self._is_in_usual_place(found[0], photo)

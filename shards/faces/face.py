@@ -13,6 +13,8 @@ from shards.faces.photo import Photo, Pixels, Rejected
 from shards.settings import BuildSettings
 from shards.sources import vanished
 
+FIRST_COPY = 1500  # pixels; a photo is reduced further, to save memory, only if its longer side keeps this many
+
 cached_detector = lru_cache(4)(load_detector)
 
 
@@ -77,8 +79,10 @@ def encoded(face: Box | None, pixels: Pixels, settings: BuildSettings) -> FaceCr
 
 def faces_in(photo: Photo, settings: BuildSettings) -> list[Face]:
     """Return all the faces that the settings' detector finds in the photo as it lies."""
-    # Decode once, at a size that will usually do for the crop too.
-    photo.pixels(settings.max_size / max(photo.width, photo.height))
+    # Decode once, at a size that will usually do for the crop too. Less than a half would save little, as the time goes
+    # on reading the codes, and would mostly mean a second decode for the face.
+    longer_side = max(photo.width, photo.height)
+    photo.pixels(max(settings.max_size / longer_side, min(0.5, FIRST_COPY / longer_side)))
     faces: list[Face] = cached_detector(settings.detector, settings.threshold)(photo)
     return faces
 

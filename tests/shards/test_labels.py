@@ -203,8 +203,7 @@ def test_a_number_may_have_more_values_than_a_label_has_classes(tmp_path):
     build(tmp_path / "a.tar", tmp_path / "set", "--format", "webdataset", "--detector", "none")
     index = FaceIndex(ShardSet(tmp_path / "set"))
     assert sorted(LabelColumn(index, "yaw").numbers) == pytest.approx([n / 7 for n in range(1_100)])
-    with pytest.raises(InputError, match="too many to serve as classes"):
-        assert LabelColumn(index, "yaw").codes
+    assert LabelColumn(index, "yaw").classes[:2] == ["0 to 20", "20 to 40"]
 
 
 def test_a_dry_run_says_how_each_column_is_understood_and_writes_nothing(tmp_path):

@@ -99,8 +99,8 @@ def test_prediction_crops_a_turned_face_as_the_upright_one(portrait, built_with,
     )
     trained = Framing(face_ratio=face_ratio, shows_faces=True, measured=usual)
     cropper = Cropper(SETTINGS.model_copy(update={"detector": built_with}), trained, None)
-    expected = cropper(photo_of(portrait), None)
-    found = cropper(photo_of(portrait.rotate(90, expand=True)), None)
+    (expected,) = cropper(photo_of(portrait), None).faces
+    (found,) = cropper(photo_of(portrait.rotate(90, expand=True)), None).faces
     assert difference(found.pixels, expected.pixels) < 6
     if expected.box:
         assert found.box == pytest.approx(turned_box(expected.box, portrait.size, 90), abs=6)

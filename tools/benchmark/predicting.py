@@ -1,11 +1,9 @@
 """`facetrain predict`, as a whole command, beside the fastest short script around the same exported model."""
 
 import io
-import os
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 
 from PIL import Image
@@ -13,16 +11,19 @@ from PIL import Image
 from tools.benchmark.common import FACETRAIN, Bench, Rows, copies, encoded, facetrain, read_all
 
 CAMERA = (4000, 3000)  # pixels
+# A child's peak memory starts at its parent's, so the parent must be small.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 
 
 def _cost(command: Sequence[object]) -> tuple[float, float]:
     """The seconds of a command, and its peak memory in megabytes."""
-    start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"This failed: {command}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    seconds, megabytes = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)]).split()
+    return float(seconds), float(megabytes)
 
 
 def _as_from_a_camera(jpeg: bytes) -> bytes:
