@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # Extra arguments for pip, such as a torch build: make test PIP_ARGS="torch==2.11.0 torchvision==0.26.0"
 PIP_ARGS ?=
@@ -21,20 +21,12 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# The quick tests and the small GPU check in two more environments, which take about 15 GB.
-compat: .venv/compat/python3.12/.made .venv/compat/lowest/.made
-	set -e; for made in $(abspath $^); do bin=$$(dirname $$made)/bin; \
-		$$bin/pytest -n 2 -m "not slow"; PATH=$$bin:$$PATH python -m tools.gpu_check --small; done
+# The quick tests and the small GPU check, with every "name>=version" of pyproject.toml held at that version.
+compat: .venv/lowest/.made
+	set -e; bin=$(abspath $(<D))/bin; $$bin/pytest -n 2 -m "not slow"; PATH=$$bin:$$PATH python -m tools.gpu_check --small
 
-.venv/compat/python3.12/.made: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv venv --quiet --clear --python 3.12 $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D) -e ".[$(EXTRAS)]" "torch==2.11.*"
-	$(BIN)/uv pip install --quiet --python $(@D) --no-deps grad-cam ttach
-	touch $@
-
-# Every "name>=version" of pyproject.toml is held at that version.
-.venv/compat/lowest/.made: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv venv --quiet --clear --python 3.11 $(@D)
+.venv/lowest/.made: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(@D)
 	grep -oE '"[a-z][][a-z0-9-]*>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/bounds.txt
 	$(BIN)/uv pip install --quiet --python $(@D) -e ".[$(EXTRAS)]" --constraint $(@D)/bounds.txt
 	$(BIN)/uv pip install --quiet --python $(@D) --no-deps grad-cam ttach

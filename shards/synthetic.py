@@ -1,5 +1,6 @@
 """Drawn faces, for the demo, the tutorial and the tests. They are cartoons of nobody."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ SIZE = 160
 SAMPLE_SIZE = 96
 DIM_SHARE = {"train": 0.005, "test": 0.3}  # Of the sample photos.
 
-Colour = list[int]  # Blue, green and red.
+Colour = Sequence[float]  # Blue, green and red.
 _EYE_WHITE = [245, 245, 245]
 _LIP_RED = [70, 60, 160]
 _UPPER_HALF = (180, 360)  # An arc, in degrees clockwise from the right.

@@ -36,6 +36,10 @@ def pytest_collection_finish():
     gc.freeze()  # Or each full collection would search all that has been imported.
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Or Triton would report its frozen objects as leaks.
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

@@ -1,6 +1,7 @@
 """Running a command, and turning its errors into messages and exit statuses."""
 
 import argparse
+import atexit
 import errno
 import io
 import os
@@ -70,7 +71,14 @@ def run(argv: Sequence[str] | None = None) -> NoReturn:
     # failure, Python would wait for loader threads that a stalled store may hold for ever.
     is_loading = any(thread.name.startswith("facetrain-loader") for thread in threading.enumerate())
     if "RANK" in os.environ or (status and is_loading):
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
+        _end_at_once(status)
+    if "torch" in sys.modules:  # Its modules are frozen, so Triton would end by listing its own objects as leaks.
+        atexit._run_exitfuncs()
+        _end_at_once(status)
     sys.exit(status)
+
+
+def _end_at_once(status: int) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -7,13 +7,12 @@ import os
 from collections.abc import Callable, Sequence, Set
 from inspect import Parameter
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from dist_train.config.fields import SettingInfo
 from shards.errors import InputError
 
 StrPath = str | os.PathLike[str]
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Text(str):
@@ -23,7 +22,7 @@ class _Text(str):
         return str(self)
 
 
-def takes_settings(
+def takes_settings[F: Callable[..., Any]](
     settings: Sequence[SettingInfo], *, from_recipe: bool = False, positional: Sequence[str] = ()
 ) -> Callable[[F], F]:
     """Decorate a function that ends in `**settings`. It gets those that were given, in the form of flags.

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +23,6 @@ from dist_train.runtime.hardware import inference_batch_size
 from shards.common.waiting import in_background, wait_for
 from shards.common.workers import cores_of_rank
 
-T = TypeVar("T")
 CPU = torch.device("cpu")
 THREAD_NAME = "facetrain-loader"
 MAX_BYTES_AHEAD = 1 << 30
@@ -103,7 +102,7 @@ class Prefetcher:
             pool.shutdown(wait=False, cancel_futures=True)  # A stalled store may hold its threads for ever.
             wait([future for _, future in under_way if not future.cancelled()], WIND_DOWN)
 
-    def _wait_for(self, future: Future[T]) -> T:
+    def _wait_for[T](self, future: Future[T]) -> T:
         return wait_for(future, f"images from {self._index.data.name}", self._store.progress)
 
     def _decode(self, group: list[Request]) -> Any:

@@ -72,7 +72,7 @@ def _measure_something(truth: Numbers, predicted: Numbers, *, is_named_so: bool)
         return True
     if not are_whole(predicted):
         return bool(np.abs(truth).max() > 1)
-    return is_named_so and max(truth.max(), predicted.max()) > HIGHEST_CODE
+    return is_named_so and bool(max(truth.max(), predicted.max()) > HIGHEST_CODE)
 
 
 def _numbers(table: Table, name: str, column: Column, notes: list[str], beside: Column) -> Numbers:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 
@@ -22,8 +22,6 @@ from shards.common.options import Settings, validated
 from shards.common.workers import cores
 from shards.errors import InputError
 from shards.settings import BuildSettings
-
-S = TypeVar("S", bound=Settings)
 
 
 @takes_settings(settings_of(BuildOutputSettings, BuildSettings, MergeSettings))
@@ -99,7 +97,7 @@ def _as_paths(given: StrPath | Sequence[StrPath]) -> list[Path]:
     return [as_path(given)] if isinstance(given, str | os.PathLike) else [as_path(path) for path in given]
 
 
-def _section(kind: type[S], settings: Mapping[str, Any]) -> S:
+def _section[S: Settings](kind: type[S], settings: Mapping[str, Any]) -> S:
     return validated(kind, {name: value for name, value in settings.items() if name in kind.model_fields})
 
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import distributed
@@ -14,9 +14,6 @@ from dist_train.runtime.watchdog import Activity, Watchdog, exit_soon
 from shards.common.progress import log
 from shards.common.workers import cores_of_rank
 from shards.errors import FacetrainError, wrong_paths_as_input_errors
-
-T = TypeVar("T")
-C = TypeVar("C")
 
 
 @dataclass
@@ -54,7 +51,7 @@ class Ranks:
         if is_command_line():
             self.exit_timer = exit_soon(error)
 
-    def on_main(self, action: Callable[[], T]) -> T:
+    def on_main[T](self, action: Callable[[], T]) -> T:
         """Run `action` on the main rank alone. Every rank waits for it, and gets its result or its error."""
         if self.count == 1:
             return action()
@@ -73,11 +70,11 @@ class Ranks:
             raise self.reported_once(error)
         return cast(T, result)
 
-    def main_first(self, action: Callable[[], T]) -> T:
+    def main_first[T](self, action: Callable[[], T]) -> T:
         """Run `action` everywhere, but first on the main rank, so that it downloads or complains only once."""
         return self.following_main(lambda _: action(), None, lambda _: None)
 
-    def following_main(self, make: Callable[[C], T], wanted: C, choice_in: Callable[[T], C]) -> T:
+    def following_main[C, T](self, make: Callable[[C], T], wanted: C, choice_in: Callable[[T], C]) -> T:
         """The main rank makes something as `wanted`. The others then follow the `choice_in` what it made."""
         made_on_main: list[T] = []
 
@@ -97,7 +94,7 @@ class Ranks:
             error.is_reported = True
         return error
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values = [value] * self.count
         if self.count > 1:

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -35,10 +35,8 @@ FolderName = Annotated[str, ValueHint("DIR")]
 FileName = Annotated[str, ValueHint("FILE")]
 PathName = Annotated[str, ValueHint("PATH")]
 
-S = TypeVar("S", bound=Settings)
 
-
-def validated(kind: type[S], values: Mapping[str, Any], origin: str = "") -> S:
+def validated[S: Settings](kind: type[S], values: Mapping[str, Any], origin: str = "") -> S:
     """Make settings from a user's values, or raise an InputError that names every wrong one after `origin`."""
     try:
         return kind.model_validate(values)

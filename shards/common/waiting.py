@@ -4,12 +4,10 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TypeVar
 
 from shards.common.progress import log
 from shards.errors import FacetrainError, InputError
 
-T = TypeVar("T")
 PATIENCE = "FACETRAIN_PATIENCE"
 DEFAULT_PATIENCE = 180.0  # seconds; that leaves time to save and to be cleared away within five minutes
 
@@ -43,7 +41,7 @@ class Patience:
         return f"{ticks * self.tick:.0f} s"
 
 
-def wait_for(future: Future[T], what: str, progress: Callable[[], object] = lambda: None) -> T:
+def wait_for[T](future: Future[T], what: str, progress: Callable[[], object] = lambda: None) -> T:
     """Return the future's result, or raise `Stalled` once the value of `progress` has not changed for too long.
 
     `what` completes "Waiting for ...".
@@ -69,7 +67,7 @@ def wait_for(future: Future[T], what: str, progress: Callable[[], object] = lamb
     return future.result()
 
 
-def in_background(action: Callable[[], T]) -> Future[T]:
+def in_background[T](action: Callable[[], T]) -> Future[T]:
     """Run `action` in a thread that can be abandoned: it does not keep the process alive."""
     future: Future[T] = Future()
 

@@ -12,12 +12,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from typing import TypeVar
 
 from shards.errors import FacetrainError
 
-A = TypeVar("A")
-R = TypeVar("R")
 CORES = "FACETRAIN_CORES"  # Caps the cores of a process that shares the machine with others.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
@@ -65,7 +62,7 @@ def do_without_pandas() -> None:
     sys.meta_path.insert(0, _PandasHider())
 
 
-def ordered_map(pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahead: int) -> Iterator[R]:
+def ordered_map[A, R](pool: Executor, work: Callable[[A], R], tasks: Iterable[A], ahead: int) -> Iterator[R]:
     """Like `pool.map`, but with at most `ahead` tasks in memory beside the one being handed over."""
     running: deque[Future[R]] = deque()
     try:

@@ -7,7 +7,7 @@ which all pairs are compared. Copies usually share a block under one of several 
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ from numpy.typing import NDArray
 from shards.copies.descriptors import DIMENSIONS, NORM, Projection
 from shards.copies.sketch import Floats, Sketches
 from shards.groups import Ints
-
-T = TypeVar("T")
 
 CODE_BITS = 20
 BLOCK = 256  # rows
@@ -68,7 +66,7 @@ class _Search:
         """Sort the rows by the code that `seed` picks, and compare those that then share a block."""
         self._for_each_chunk(partial(self._compare_chunk, self._order_by_code(seed)))
 
-    def _for_each_chunk(self, work: Callable[[slice], T]) -> list[T]:
+    def _for_each_chunk[T](self, work: Callable[[slice], T]) -> list[T]:
         return list(self._pool.map(work, self._chunks))
 
     def _order_by_code(self, seed: int) -> NDArray[np.int32]:

@@ -85,7 +85,7 @@ class _Parser:
             raise InputError(f"{self._name}, line {lines[swallows.argmax()]}: {_SWALLOWED}.")
         for position, cells in zip(self._ragged, ragged_rows, strict=True):
             if "".join(cells[self._layout.width :]).strip():
-                raise _too_many_cells(self._name, lines[position], len(cells), self._layout.width)
+                raise _too_many_cells(self._name, int(lines[position]), len(cells), self._layout.width)
         return columns, lines
 
     def _regular_rows(self, body: pa.Buffer) -> list[Column]:

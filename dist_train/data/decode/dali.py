@@ -60,7 +60,7 @@ def _inputs(plan: PixelPlan, *, warps: bool) -> dict[str, Any]:
     side = plan.side
     for stage in range(HALVINGS):
         ratio = np.where(plan.reduction > 1 << stage, 2, 1)
-        side = -(-side // ratio)
+        side = (-(-side // ratio)).astype(np.int32)
         inputs[f"size{stage}"] = _for_both_axes(side)
         inputs[f"end{stage}"] = _for_both_axes(side * ratio)
     if warps:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,6 @@ from dist_train.data.storage.jpegs import OPEN_SHARDS, SHARD, Jpegs, Samples, Un
 from dist_train.data.storage.stores import Store
 from shards.errors import InputError
 
-T = TypeVar("T")
 RECORD_COLUMNS = ["offset", "size", "checksum", "crop_size"]
 RECORD_BYTES = 8 * len(RECORD_COLUMNS)
 
@@ -42,7 +40,7 @@ class SampleReader:
         samples = np.column_stack([shards.astype(np.uint64), table[:, :-1]])
         return samples, table[:, -1].astype(np.int32)
 
-    def supply(self, rows: Rows, samples: Samples, use: Callable[[Jpegs], T]) -> T:
+    def supply[T](self, rows: Rows, samples: Samples, use: Callable[[Jpegs], T]) -> T:
         """Call `use`, and again with the bytes of whichever samples it could not read from this node's files."""
         recovered: dict[int, bytes] = {}
         while True:

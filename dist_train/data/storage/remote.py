@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import xxhash
 
@@ -19,7 +19,6 @@ from shards.common.waiting import in_background, wait_for
 from shards.errors import FacetrainError, InputError, without_secrets
 from shards.format import INDEX, MANIFEST, ShardSet
 
-T = TypeVar("T")
 WAITS = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8, 15, 30)  # seconds before each further try
 TRIES_IF_CORRUPT = 5
 CHUNK_BYTES = 16 << 20
@@ -50,8 +49,9 @@ class RemoteFiles:
         import fsspec
 
         self.name = without_secrets(location.rstrip("/"))
+        is_web = location.startswith(("http://", "https://"))
         try:
-            self._fs, root = fsspec.url_to_fs(location)
+            self._fs, root = fsspec.url_to_fs(location, **({"retries": 0} if is_web else {}))  # We retry by ourselves.
         except (ImportError, ValueError) as error:
             raise InputError(f"{self.name} cannot be opened: {error}") from None
         self._root = root.rstrip("/")
@@ -59,7 +59,7 @@ class RemoteFiles:
         self.fetched = 0  # bytes
         self._fetched_lock = threading.Lock()
 
-    def retrying(self, path: str, attempt: Callable[[], T]) -> T:
+    def retrying[T](self, path: str, attempt: Callable[[], T]) -> T:
         """Call `attempt` until it succeeds, fails for good, or has used up its tries. `path` is for messages."""
         mismatches = 0
         waits = iter(WAITS)
@@ -130,15 +130,17 @@ class RemoteFiles:
             raise InputError(f"{self.name}/{filename} is damaged. Restore it, or upload the shard set again.") from None
         return data
 
-    def _fetch_watched(self, path: str, attempt: Callable[[], T]) -> T:
+    def _fetch_watched[T](self, path: str, attempt: Callable[[], T]) -> T:
         """Retry `attempt` in another thread, and give up on it if bytes stop arriving."""
         fetching = in_background(lambda: self.retrying(path, attempt))
         return wait_for(fetching, f"{self.name}/{path}", lambda: self.fetched)
 
     def _download_manifest(self, cache: Path) -> Path:
         """Put the manifest in a folder of the cache that is named by its hash, and return that folder."""
-        first_two_bytes = self._read_range(self._full_path(MANIFEST), 0, 2)
-        self.has_ranges = len(first_two_bytes) <= 2  # A server without ranges sends the whole file.
+        try:
+            self._read_range(self._full_path(MANIFEST), 1, 3)
+        except ValueError:  # That is how fsspec reports a server that has sent the whole file instead.
+            self.has_ranges = False
         content = b"".join(self.chunks(MANIFEST))
         folder = cache / f"set-{xxhash.xxh3_128_hexdigest(content)}"
         with tempfile.TemporaryDirectory(dir=cache) as scratch:

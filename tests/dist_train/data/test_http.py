@@ -3,6 +3,7 @@
 import fsspec
 import pytest
 import torch
+from huggingface_hub import constants
 
 from facetrain import FaceLoader
 from shards.errors import InputError
@@ -46,6 +47,7 @@ def test_it_is_refused_if_the_cache_cannot_hold_the_shards_in_use(shard_set, tmp
 
 
 def test_the_hub_is_asked_for_no_more_than_is_used(shard_set, tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)  # Whatever the environment has set for the real Hub.
     with HubServer(shard_set) as server:
         monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": server.url, "token": False})
         loader = FaceLoader("hf://datasets/lab/faces", cache=tmp_path, cache_gb=0, **HOW)
