@@ -19,6 +19,8 @@ _MODULES = {
     "dist_train.pipelines.train": ["train", "Run"],
     "dist_train.pipelines.evaluate": ["evaluate", "Evaluation"],
     "dist_train.pipelines.compare": ["compare", "Comparison"],
+    "dist_train.pipelines.refit": ["refit"],
+    "dist_train.pipelines.inspect": ["inspect", "Inspection"],
     "dist_train.pipelines.predict": ["predict", "Predictions", "load_model"],
     "dist_train.prediction.predictor": ["Predictor"],
     "dist_train.prediction.rows": ["Prediction"],

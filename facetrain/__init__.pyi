@@ -14,6 +14,7 @@ from dist_train.pipelines.experiment import Experiment as Experiment
 from dist_train.pipelines.experiment import RunsFailed as RunsFailed
 from dist_train.pipelines.explain import Explanations as Explanations
 from dist_train.pipelines.export import ExportedModel as ExportedModel
+from dist_train.pipelines.inspect import Inspection as Inspection
 from dist_train.pipelines.predict import Predictions as Predictions
 from dist_train.pipelines.predict import load_model as load_model
 from dist_train.pipelines.report import Report as Report
@@ -132,6 +133,7 @@ def train(
     crop_fraction: float | None = None,
     face_ratio: float | None = None,
     sampling: Literal["auto", "balanced", "capped", "balanced-subset", "prior", "shuffle"] | None = None,
+    balance_by: str | Sequence[str] | None = None,
     shuffle_window: int | None = None,
     batch_size: int | Literal["auto"] | None = None,
     augment: Literal["vmer", "flip", "none"] | None = None,
@@ -163,7 +165,7 @@ def train(
     max_steps: int | None = None,
     patience: int | None = None,
     val_images: int | Literal["auto"] | None = None,
-    select_by: Literal["auto", "accuracy", "balanced_accuracy"] | None = None,
+    select_by: Literal["auto", "accuracy", "balanced_accuracy", "worst_group"] | None = None,
     calibrate: bool | None = None,
     by: str | Sequence[str] | None = None,
     precision: Literal["auto", "fp32", "bf16", "fp16"] | None = None,
@@ -202,6 +204,7 @@ def train(
         crop_fraction: train on random crops of this share of a face's side, and predict from three
         face_ratio: reframe the crops so that the face spans this much of them
         sampling: each class's share of a batch; `auto` is equal shares, but less for a tiny class
+        balance_by: give each class equal shares of these labels' groups, such as each gender
         shuffle_window: how many shards of a class are shuffled together
         batch_size: the global batch, over all ranks; `auto` takes it from the number of training rows
         augment: the augmentation of training images
@@ -257,6 +260,7 @@ def evaluate(
     label: str | None = None,
     by: str | Sequence[str] | None = None,
     class_map: StrPath | None = None,
+    thresholds: str | Sequence[str] | None = None,
     data: StrPath | None = None,
     cache: StrPath | None = None,
     cache_gb: float | None = None,
@@ -279,8 +283,9 @@ def evaluate(
     Keywords:
         out: the folder for the scores and the predictions
         label: the label or column that holds the truth, or MODEL_LABEL=DATA_LABEL (default: all of the model's)
-        by: labels or columns whose groups and intersections are scored apart
+        by: labels or columns whose groups are scored apart, or face_size, blur, exposure or head_turn
         class_map: a YAML file of `data class: model class` lines
+        thresholds: for a number: count truths under LIMIT that are predicted at CUT or more (for ages: 18 18:25)
         data: the shard set: a folder, or a URL such as s3://bucket/set
         cache: stage shards in this node-local folder (default, for URLs: TMPDIR)
         cache_gb: the cache's cap (default: half of the free space)
@@ -296,13 +301,50 @@ def evaluate(
         ordered: --classes run from lowest to highest, so near misses are scored too
     """
 
-def compare(first: StrPath, second: StrPath, *, label: str | None = None) -> Comparison:
-    """Say how much better the second model is than the first, with paired intervals.
+def compare(
+    first: StrPath, second: StrPath, *, label: str | None = None, by: str | Sequence[str] | None = None
+) -> Comparison:
+    """Say how much better the second model is than the first, with paired intervals. `by` compares their audits.
 
     Each is a run that has been tested, an evaluation that has an `out`, or a predictions file.
 
     Keywords:
         label: one of several labels (default: all that both models have)
+        by: compare worst groups and gaps by these (default: what both were audited by)
+    """
+
+def refit(run: StrPath, *, balance_by: str | Sequence[str], out: StrPath, data: StrPath | None = None) -> Run:
+    """Fit the last layer of a finished run's model again, on its validation rows, balanced over class × group.
+
+    `out` becomes a run of its own, with the new model, its test scores and its report. `run` is left as it is.
+
+    Keywords:
+        balance_by: the labels of the groups, such as gender
+        out: a new folder, which becomes a run with the refitted model
+        data: the shard set that the run trained on, if that has moved
+    """
+
+def inspect(
+    data: StrPath,
+    *,
+    out: StrPath,
+    run: StrPath | None = None,
+    label: str | Sequence[str] | None = None,
+    folds: int = 3,
+    face_ratio: float | None = None,
+    class_map: StrPath | None = None,
+) -> Inspection:
+    """Look through the shard set `data` for copies, overlap, thin cells, dependent labels and poor crops.
+
+    With `run`, also for that model's worst mistakes, and for the labels that it doubts. The same call carries on.
+
+    Keywords:
+        out: the folder for the page and the tables
+        run: also look for mistakes and wrong labels, with this run's model
+        label: with --run: of its labels, those to check (default: all)
+        folds: with --run: models to train, to check its own training rows; 0 leaves those out
+        face_ratio: with --run: how much of a crop the face spans, where that is unknown
+        class_map: with --run: a YAML file of `data class: model class` lines
     """
 
 def predict(
@@ -398,6 +440,7 @@ def experiment(
     crop_fraction: float | None = None,
     face_ratio: float | None = None,
     sampling: Literal["auto", "balanced", "capped", "balanced-subset", "prior", "shuffle"] | None = None,
+    balance_by: str | Sequence[str] | None = None,
     shuffle_window: int | None = None,
     batch_size: int | Literal["auto"] | None = None,
     augment: Literal["vmer", "flip", "none"] | None = None,
@@ -429,7 +472,7 @@ def experiment(
     max_steps: int | None = None,
     patience: int | None = None,
     val_images: int | Literal["auto"] | None = None,
-    select_by: Literal["auto", "accuracy", "balanced_accuracy"] | None = None,
+    select_by: Literal["auto", "accuracy", "balanced_accuracy", "worst_group"] | None = None,
     calibrate: bool | None = None,
     by: str | Sequence[str] | None = None,
     precision: Literal["auto", "fp32", "bf16", "fp16"] | None = None,
@@ -448,9 +491,9 @@ def experiment(
 ) -> Experiment:
     """Do a grid of runs, each in a process of its own, and tabulate them. The same call carries on.
 
-    `name` is `vmer-paper`, `adience-cv` or a YAML file. `data` is a shard set, or a dict of those that the experiment
-    names. `grid` is a dict of axes that replace its own or are added, such as `{"seed": [0, 1, 2]}`. Any setting of
-    `train` holds for every run.
+    `name` is `vmer-paper`, `adience-cv`, `celeba-worst-group` or a YAML file. `data` is a shard set, or a dict of those
+    that the experiment names. `grid` is a dict of axes that replace its own or are added, such as
+    `{"seed": [0, 1, 2]}`. Any setting of `train` holds for every run.
 
     Keywords:
         out: the experiment's folder; the same command carries on
@@ -474,6 +517,7 @@ def experiment(
         crop_fraction: train on random crops of this share of a face's side, and predict from three
         face_ratio: reframe the crops so that the face spans this much of them
         sampling: each class's share of a batch; `auto` is equal shares, but less for a tiny class
+        balance_by: give each class equal shares of these labels' groups, such as each gender
         shuffle_window: how many shards of a class are shuffled together
         batch_size: the global batch, over all ranks; `auto` takes it from the number of training rows
         augment: the augmentation of training images
@@ -560,6 +604,7 @@ class FaceLoader(Loader):
         test_fraction: float = 0.1,
         crop_fraction: float = 1.0,
         face_ratio: float | None = None,
+        balance_by: str | Sequence[str] | None = None,
         shuffle_window: int = 16,
         rotate: float = 0.0,
         scale_jitter: float = 0.0,
@@ -585,6 +630,7 @@ class FaceLoader(Loader):
             crop_fraction: train on random crops of this share of a face's side, and predict from three
             face_ratio: reframe the crops so that the face spans this much of them
             sampling: each class's share of a batch (default: `auto` for training, else `once`: each row in turn)
+            balance_by: give each class equal shares of these labels' groups, such as each gender
             shuffle_window: how many shards of a class are shuffled together
             batch_size: the global batch, over all ranks; `auto` takes it from the number of training rows
             augment: the augmentation (default: `vmer` for training, else `none`)

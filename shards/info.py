@@ -136,14 +136,15 @@ def rejections_and_copies(data: ShardSet) -> list[str]:
             f"{'Copies of a photo' if data.knows_copies else 'Identical files'}: {copies['images']:,} in "
             f"{copies['groups']:,} groups, {copies['conflicting']:,} of them with conflicting labels; see {DUPLICATES}"
         )
-    overlaps = "; ".join(_describe_overlap(pair) for pair in summary.overlap)
+    overlaps = "; ".join(describe_overlap(pair) for pair in summary.overlap)
     lines.append(f"Overlap between splits: {overlaps or 'none'}")
     if not data.knows_copies:
         lines.append("That counts identical files only. `train` and `evaluate` also look for other copies of a photo.")
     return lines
 
 
-def _describe_overlap(pair: dict[str, Any]) -> str:
+def describe_overlap(pair: dict[str, Any]) -> str:
+    """Put one entry of the summary's `overlap` into words."""
     text = f"{' and '.join(pair['splits'])} share {pair['identities']:,} identities and {pair['images']:,} photos"
     if not pair["images"] or "copies" not in pair:
         return text

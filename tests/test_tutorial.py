@@ -80,7 +80,7 @@ def test_the_python_runs_in_a_jupyter_kernel(installed, tmp_path, monkeypatch):
     for cell, (_, shown) in zip(notebook.cells, cells, strict=False):
         assert_is_shown_truly(shown, stream(cell, "stdout"))
     built, trained, _, compared, _, audited, _, looped, where = notebook.cells
-    assert "1,197" in html(built) and "Worst group" in html(trained) and "data:image/svg" in html(trained)
+    assert "1,197" in html(built) and "fails some groups" in html(trained) and "data:image/svg" in html(trained)
     assert "difference in points" in html(compared) and "By light" in html(audited)
     assert re.search(r"\rTraining +\d+%\|", stream(trained, "stderr")) and "validation" in stream(trained, "stderr")
     accuracies = re.findall(r"validation accuracy ([\d.]+)%", stream(looped, "stdout"))

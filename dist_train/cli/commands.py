@@ -126,6 +126,22 @@ def compare(arguments: Namespace) -> None:
     print(json.dumps(comparison.metrics, indent=1) if arguments.json else comparison)
 
 
+def refit(arguments: Namespace) -> None:
+    """Mend a finished run for some groups, by fitting its last layer again on balanced validation rows."""
+    with importing_torch():
+        from dist_train.pipelines.refit import refit
+
+    _print_once(refit(arguments.run, **given_settings(arguments)))
+
+
+def inspect(arguments: Namespace) -> None:
+    """Look for copies, thin cells, poor crops and, with a run, for wrong labels. The page shows faces."""
+    with importing_torch():
+        from dist_train.pipelines.inspect import inspect
+
+    _print_once(inspect(arguments.data, **given_settings(arguments)))
+
+
 def predict(arguments: Namespace) -> None:
     """Find the face in each photo, and write its box and probabilities."""
     with importing_torch():  # It brings torch only for a GPU, but the rest gains too.

@@ -119,7 +119,9 @@ def _add_training_commands(top: Parser) -> None:
     add_flags(train, settings_of(TrainSettings), from_recipe=True)
 
     experiment = _command(top, commands.experiment)
-    experiment.add_argument("name", metavar="NAME|FILE", help="vmer-paper, adience-cv, or a YAML file")
+    experiment.add_argument(
+        "name", metavar="NAME|FILE", help="vmer-paper, adience-cv, celeba-worst-group, or a YAML file"
+    )
     add_flags(experiment, settings_of(ExperimentSettings))
     add_flags(experiment, settings_of(TrainSettings, leaving_out=["data", "out"]), from_recipe=True)
 
@@ -136,6 +138,14 @@ def _add_model_commands(top: Parser) -> None:
         )
     add_flags(compare, settings_of(sections.CompareSettings))
     _add_json(compare)
+
+    refit = _command(top, commands.refit)
+    refit.add_argument("run", type=Path, metavar="RUN", help="a finished run, which is left as it is")
+    add_flags(refit, settings_of(sections.RefitSettings))
+
+    inspect = _command(top, commands.inspect)
+    inspect.add_argument("data", metavar="DIR", help="the shard set: a folder or a URL")
+    add_flags(inspect, settings_of(sections.InspectSettings))
 
     predict = _command(top, commands.predict)
     predict.add_argument("run", type=Path, metavar="RUN", help="a run, its model folder, or an exported .onnx file")

@@ -1,11 +1,27 @@
 """The settings of the commands other than `train` and `experiment`."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from dist_train.config.sections import LocalFolder, StorageSettings
+from dist_train.config.sections import LabelNames, LocalFolder, StorageSettings
 from shards.common.options import FileName, FolderName, PathName, Settings, ValueHint
+
+MAX_THRESHOLDS = 20
+_NUMBER = r"\s*-?\d+(\.\d+)?\s*"
+
+
+def _threshold(text: str) -> str:
+    if not re.fullmatch(f"{_NUMBER}(:{_NUMBER})?", text):
+        raise ValueError("it must be a number such as 18, or two such as 18:25")
+    return text
+
+
+def _not_one(folds: int) -> int:
+    if folds == 1:
+        raise ValueError("it must be 0, or 2 or more")
+    return folds
 
 
 class BuildOutputSettings(Settings):
@@ -47,8 +63,15 @@ class ScoreSettings(Settings):
         None,
         description="the label or column that holds the truth, or MODEL_LABEL=DATA_LABEL (default: all of the model's)",
     )
-    by: list[str] = Field([], description="labels or columns whose groups and intersections are scored apart")
+    by: list[str] = Field(
+        [], description="labels or columns whose groups are scored apart, or face_size, blur, exposure or head_turn"
+    )
     class_map: FileName | None = Field(None, description="a YAML file of `data class: model class` lines")
+    thresholds: list[Annotated[str, AfterValidator(_threshold), ValueHint("LIMIT[:CUT]", is_path=False)]] = Field(
+        [],
+        max_length=MAX_THRESHOLDS,
+        description="for a number: count truths under LIMIT that are predicted at CUT or more (for ages: 18 18:25)",
+    )
 
 
 class EvaluateSettings(StorageSettings, ScoreSettings):
@@ -80,6 +103,30 @@ class CompareSettings(Settings):
     """What two models are compared on."""
 
     label: str | None = Field(None, description="one of several labels (default: all that both models have)")
+    by: list[str] = Field([], description="compare worst groups and gaps by these (default: what both were audited by)")
+
+
+class RefitSettings(Settings):
+    """Which groups a model is mended for, and where it goes."""
+
+    balance_by: LabelNames = Field(min_length=1, max_length=4, description="the labels of the groups, such as gender")
+    out: LocalFolder = Field(description="a new folder, which becomes a run with the refitted model")
+    data: FolderName | None = Field(None, description="the shard set that the run trained on, if that has moved")
+
+
+class InspectSettings(Settings):
+    """What is looked at in a shard set, and where the findings go."""
+
+    out: LocalFolder = Field(description="the folder for the page and the tables")
+    run: PathName | None = Field(None, description="also look for mistakes and wrong labels, with this run's model")
+    label: list[str] = Field([], description="with --run: of its labels, those to check (default: all)")
+    folds: Annotated[int, AfterValidator(_not_one)] = Field(
+        3, ge=0, le=10, description="with --run: models to train, to check its own training rows; 0 leaves those out"
+    )
+    face_ratio: float | None = Field(
+        None, gt=0, le=2, description="with --run: how much of a crop the face spans, where that is unknown"
+    )
+    class_map: FileName | None = Field(None, description="with --run: a YAML file of `data class: model class` lines")
 
 
 class PredictSettings(Settings):

@@ -47,7 +47,14 @@ class TrainRequest:
         layers = _layers(recipe_name, ())
         recipe = _merged(layers)
         validated(TrainSettings, {"data": "", "out": "", **recipe}, f"Recipe {recipe_name}: ")
-        return cls(validated(TrainSettings, {**recipe, **flags}), layers, frozenset(flags))
+        request = cls(validated(TrainSettings, {**recipe, **flags}), layers, frozenset(flags))
+        settings = request.settings
+        if settings.select_by == "worst_group" and not (settings.balance_by or set(settings.by or ()) - {"none"}):
+            raise InputError("--select-by worst_group needs groups. Name their labels with --balance-by or --by.")
+        is_recipes_sampling = "sampling" not in request.chosen and settings.sampling in ("prior", "shuffle")
+        if settings.balance_by and is_recipes_sampling:  # The user's wish for balance comes before that.
+            return replace(request, settings=settings.model_copy(update={"sampling": "auto"}))
+        return request
 
     @property
     def chosen(self) -> frozenset[str]:

@@ -4,9 +4,9 @@ A field here is at once a flag of `facetrain train`, a keyword of `facetrain.tra
 do not mention a new one, so either its default is what they did, or `runs/records.py` fills that in.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from shards.common.options import FolderName, PathName, Settings
 
@@ -14,6 +14,7 @@ Auto = Literal["auto"]  # The value is taken from the data.
 Sampling = Literal["auto", "balanced", "capped", "balanced-subset", "prior", "shuffle"]
 AugmentationPreset = Literal["vmer", "flip", "none"]
 NO_SPLIT, AUTO_SPLIT = "none", "auto"  # Values of --val-split that name no split.
+QUALITIES = ("face_size", "blur", "exposure", "head_turn")  # Values of --by that are measured from the images.
 
 
 def _on_disk(folder: str) -> str:
@@ -29,6 +30,13 @@ def _lone_or_several(names: str | list[str] | None) -> str | list[str] | None:
     return names
 
 
+def _names_or_none(names: Any) -> Any:
+    """A recipe or a grid may give a lone name, or `none`."""
+    listed = [names] if isinstance(names, str) else names
+    return [name for name in listed if str(name).lower() != "none"] if isinstance(listed, list) else names
+
+
+LabelNames = Annotated[list[str], BeforeValidator(_names_or_none)]
 LocalFolder = Annotated[FolderName, AfterValidator(_on_disk)]
 
 
@@ -74,6 +82,9 @@ class BatchSettings(Settings):
     )
     sampling: Sampling = Field(
         "auto", description="each class's share of a batch; `auto` is equal shares, but less for a tiny class"
+    )
+    balance_by: LabelNames = Field(
+        [], max_length=4, description="give each class equal shares of these labels' groups, such as each gender"
     )
     shuffle_window: int = Field(16, ge=1, description="how many shards of a class are shuffled together")
     batch_size: Annotated[int, Field(ge=1, le=1 << 17)] | Auto = Field(
@@ -175,7 +186,7 @@ class ScoringSettings(Settings):
     val_images: Annotated[int, Field(ge=0)] | Auto = Field(
         "auto", description="the most held-out images that a validation scores, or 0 for all; `auto` suits the epoch"
     )
-    select_by: Literal["auto", "accuracy", "balanced_accuracy"] = Field(
+    select_by: Literal["auto", "accuracy", "balanced_accuracy", "worst_group"] = Field(
         "auto", description="what the best model is best at, for classes; `auto` is what the sampling aims at"
     )
     calibrate: bool = Field(True, description="fit each label's temperature, and a number's range, on validation rows")

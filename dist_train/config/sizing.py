@@ -4,6 +4,8 @@ import math
 
 SMALLEST_BATCH, LARGEST_BATCH = 32, 4096
 BATCH_PER_ROOT = 0.75  # Times the square root of the number of rows.
+USUAL_PASSES = 5  # Through the rows, for which that batch size is meant.
+MOST_VIEWS = 15  # Of a row of the smallest cell, in a run that balances groups.
 RATE_AT_SMALLEST = 3e-3
 RATE_EXPONENT = 1 / 8
 ALWAYS_AFFORDABLE = 10_000  # validation images

@@ -48,20 +48,34 @@ class FaceSet:
         column = LabelColumn(self.index, name)
         return self._labels.setdefault(column.name, column)
 
-    def labels(self, names: Sequence[str], splits: Sequence[str] = (), *, numbers_as_classes: bool = False) -> Labels:
+    def labels(
+        self,
+        names: Sequence[str],
+        splits: Sequence[str] = (),
+        *,
+        balance_by: Sequence[str] = (),
+        numbers_as_classes: bool = False,
+    ) -> Labels:
         """The labels that the words of --label name: the main one by default, and for `all`, those in `splits`."""
         stored = self.manifest.labels
         if list(map(name_key, names)) == [ALL_LABELS] and ALL_LABELS not in stored:
             names = self._learnable_labels(splits or list(self.data.splits))
         if len(names) > MAX_LABELS:
             raise InputError(f"A model learns up to {MAX_LABELS:,} labels, and --label names {len(names):,}.")
-        if "age" not in stored and "age_group" in stored:  # That is what FairFace's own table calls it.
-            names = ["age_group" if name_key(name) == "age" else name for name in names]
-        columns = [self.label(name) for name in names] or [self.label()]
+        columns = list(map(self._label_called, names)) or [self.label()]
         for position, column in enumerate(columns):
             if column in columns[:position]:
                 raise InputError(f"--label names {column.name} twice.")
-        return Labels(columns, numbers_as_classes=numbers_as_classes)
+        groups = list(dict.fromkeys(map(self._label_called, balance_by)))
+        if columns[0] in groups:
+            raise InputError(f"{columns[0].name} sets the classes. --balance-by takes the other labels, of the groups.")
+        return Labels(columns, balance_by=groups, numbers_as_classes=numbers_as_classes)
+
+    def _label_called(self, name: str) -> LabelColumn:
+        """FairFace's own table calls its age groups `age`."""
+        stored = self.manifest.labels
+        means_groups = name_key(name) == "age" and "age" not in stored and "age_group" in stored
+        return self.label("age_group" if means_groups else name)
 
     def _learnable_labels(self, splits: Sequence[str]) -> list[str]:
         """The main label and then the others, but for those that say who is shown, or which set a face came from."""

@@ -1,5 +1,6 @@
 """The labels of a shard set, as a number for each row."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -7,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dist_train.data.index import FaceIndex, Rows
+from dist_train.data.strata import Strata
 from shards.errors import InputError
 from shards.format import label_texts
-from shards.labels.bands import Bands
+from shards.labels.bands import MOST_BANDS, Bands
 
 UNKNOWN = -1
+MANY_LABELS = 8  # Among more, only those that describe who is shown are worth an audit by default.
+DEMOGRAPHIC = re.compile(r"(^|_)(gender|sex|male|female|race|ethnicity|skin_?(tone|type)|age|young|old)($|_)")
 
 
 class LabelColumn:
@@ -68,6 +72,12 @@ class LabelColumn:
             raise InputError(f"No face has the label {self.name!r}.")
         return Bands.of(known)
 
+    def as_groups(self) -> tuple[list[str], NDArray[np.int16]]:
+        """The names of its groups, and each row's code. A number of many values is grouped by its bands."""
+        if self.numeric and len(self.classes) > MOST_BANDS:
+            return self.bands.names, self.bands.codes(self.numbers)
+        return self.classes, self.codes
+
     def known(self, rows: Rows) -> Rows:
         """Those of `rows` that have this label."""
         return rows[self.codes[rows] != UNKNOWN]
@@ -77,28 +87,18 @@ class LabelColumn:
         return np.bincount(self.codes[rows], minlength=len(self.classes))
 
 
-class Strata:
-    """The kinds of row that get a quota in each batch, and a share of a sample of the validation rows."""
-
-    def __init__(
-        self, names: list[str], codes: NDArray[np.int16], *, are_bands: bool = False, has_unlabelled: bool = False
-    ) -> None:
-        """With `has_unlabelled`, the last stratum holds the rows that have only other labels."""
-        self.names = names
-        self.codes = codes
-        self.are_bands = are_bands
-        self.has_unlabelled = has_unlabelled
-
-    def counts(self, rows: Rows) -> NDArray[np.intp]:
-        """How many of some labelled rows each stratum has."""
-        return np.bincount(self.codes[rows], minlength=len(self.names))
-
-
 class Labels:
     """The labels that are learned together. A row is of use if it has any of them, and the first sets the quotas."""
 
-    def __init__(self, columns: Sequence[LabelColumn], *, numbers_as_classes: bool = False) -> None:
+    def __init__(
+        self,
+        columns: Sequence[LabelColumn],
+        *,
+        balance_by: Sequence[LabelColumn] = (),
+        numbers_as_classes: bool = False,
+    ) -> None:
         """`numbers_as_classes` is for runs that began when each year was a class."""
+        self.balance_by = list(balance_by)
         self.columns = list(columns)
         self.first = self.columns[0]
         self.names = [column.name for column in self.columns]
@@ -118,6 +118,12 @@ class Labels:
         """Those of `rows` that have any of the labels."""
         return rows[self.has_any(rows)]
 
+    def require_groups_in(self, rows: Rows, purpose: str) -> None:
+        """Refuse a label of --balance-by that is the same for all these rows."""
+        for column in self.balance_by:
+            if np.count_nonzero(column.counts(column.known(rows))) < 2:
+                raise InputError(f"The {purpose} rows have under two groups of {column.name}; nothing can be balanced.")
+
     def known_counts(self, rows: Rows) -> NDArray[np.intp]:
         """How many of `rows` have each label."""
         return np.array([np.count_nonzero(column.codes[rows] != UNKNOWN) for column in self.columns])
@@ -135,14 +141,15 @@ class Labels:
 
     @cached_property
     def strata(self) -> Strata:
-        """The first label's classes or bands."""
+        """The first label's classes or bands, within each group that is balanced."""
         first = self.first
         are_bands = self.are_numbers[0]
         names, codes = (
             (first.bands.names, first.bands.codes(first.numbers)) if are_bands else (first.classes, first.codes)
         )
-        lacks_first = codes == UNKNOWN
-        if len(self.columns) == 1 or not self.has_any(np.flatnonzero(lacks_first)).any():
-            return Strata(names, codes, are_bands=are_bands)
-        codes = np.where(lacks_first, np.int16(len(names)), codes)
-        return Strata([*names, f"(no {first.name})"], codes, are_bands=are_bands, has_unlabelled=True)
+        strata = Strata.of_classes(names, codes, are_bands=are_bands)
+        if self.balance_by:
+            strata = strata.cut_by({column.name: column.as_groups() for column in self.balance_by})
+        if len(self.columns) > 1 and self.has_any(np.flatnonzero(codes == UNKNOWN)).any():
+            return strata.with_the_rest_as(f"(no {first.name})")
+        return strata

@@ -1,8 +1,9 @@
 """The loader: splits, sampling, augmentation and prefetching, put together."""
 
+import copy
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 from dist_train.config.fields import settings_of
 from dist_train.config.keywords import StrPath, path_text, takes_settings
 from dist_train.config.sections import StorageSettings
-from dist_train.config.sizing import batch_size_for
+from dist_train.config.sizing import MOST_VIEWS, USUAL_PASSES, batch_size_for
 from dist_train.config.training import LoaderSettings
 from dist_train.data.augment.draws import Draws
 from dist_train.data.augment.operations import RandomCrop, augmentations_for
 from dist_train.data.batches import Batch, Request, batch_starts, request_at
 from dist_train.data.faces import FaceSet
 from dist_train.data.framing import zoom_for
+from dist_train.data.index import Rows
 from dist_train.data.prefetch import Prefetcher
 from dist_train.data.randomness import seed_for
 from dist_train.data.sampling.dealing import positions_of_rank
@@ -47,7 +49,9 @@ class Loader:
     ) -> None:
         self.faces = faces
         train_splits = choose_splits(faces.data, [], settings).train
-        self.labels = faces.labels(settings.label_names, train_splits, numbers_as_classes=numbers_as_classes)
+        self.labels = faces.labels(
+            settings.label_names, train_splits, balance_by=settings.balance_by, numbers_as_classes=numbers_as_classes
+        )
         self.classes = self.labels.first.classes
         self.classes_by_label = {
             column.name: column.classes
@@ -64,16 +68,19 @@ class Loader:
         self.rows = self.splits.train if is_training else self.labels.known(self.splits.rows(split))
         if not len(self.rows):
             raise InputError(f"No face in {split} has the label {self.labels.listed()}.")
-        self.batch_size = batch_size_for(len(self.rows)) if settings.batch_size == "auto" else settings.batch_size
-        self._check_rank()
-
         sampling = settings.sampling or ("auto" if is_training else "once")
-        self.sampler = None  # Under `once`, the rows come in order.
-        if sampling != "once":
-            strata = self.labels.strata
-            self.sampler = Sampler(
-                faces.index, strata, self.rows, sampling, self.batch_size, settings.seed, settings.shuffle_window
-            )
+        self._make_sampler = partial(
+            Sampler,
+            faces.index,
+            self.labels.strata,
+            sampling=sampling,
+            seed=settings.seed,
+            window=settings.shuffle_window,
+        )
+        self.batch_size = self._fitting_batch_size(sampling) if settings.batch_size == "auto" else settings.batch_size
+        self._check_rank()
+        # Under `once`, the rows come in order.
+        self.sampler = None if sampling == "once" else self._make_sampler(self.rows, batch_size=self.batch_size)
         augment = settings.augment or ("vmer" if is_training and self.sampler else "none")
         self.augmentations = augmentations_for(settings.model_copy(update={"augment": augment}))
 
@@ -82,6 +89,19 @@ class Loader:
         self.zoom = _zoom(faces, settings.face_ratio)
         self.prefetcher = self._make_prefetcher(settings, device)
         self._batch_starts = batch_starts(self.rows, self.prefetcher.batch_size, rank, world_size)
+
+    def _fitting_batch_size(self, sampling: str) -> int:
+        """A run that balances groups is as short as its smallest cell demands, and so needs smaller steps."""
+        if sampling == "once" or not self.labels.balance_by:
+            return batch_size_for(len(self.rows))
+        images_in_epoch = self._make_sampler(self.rows, batch_size=1).images_in_epoch
+        return batch_size_for(min(len(self.rows), MOST_VIEWS * images_in_epoch // USUAL_PASSES))
+
+    def drawing_from(self, rows: Rows) -> Self:
+        """The same loader, but that its sampler takes only these of its rows."""
+        loader = copy.copy(self)
+        loader.sampler = self._make_sampler(rows, batch_size=self.batch_size)
+        return loader
 
     def _check_rank(self) -> None:
         if not 0 <= self._rank < self._world_size <= self.batch_size:

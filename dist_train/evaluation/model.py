@@ -19,7 +19,7 @@ from dist_train.scores.assess import assess, assess_together
 from dist_train.scores.metrics import headline
 from dist_train.scores.outcomes import Column, Outcomes
 from dist_train.scores.types import Account, Scores
-from dist_train.tasks.groups import groups_of
+from dist_train.tasks.groups import groups_of, is_measured
 from dist_train.tasks.inference import computed_for
 from dist_train.tasks.target import Cells, Outputs, split_outputs
 from dist_train.tasks.task import Task
@@ -58,11 +58,15 @@ def score_model(
             account = accounts[truth.head]
             _add_other_readings(account, outcomes, is_scored[truth.is_known], is_known_person[truth.is_known])
             labels[truth.target.name] = outcomes.only(is_scored[truth.is_known]), account
-        scores = assess_together(labels, left_out) if selection.is_of_several else assess(*labels.popitem()[1])
+        if selection.is_of_several:
+            scores = assess_together(labels, left_out, settings.thresholds)
+        else:
+            scores = assess(*labels.popitem()[1], settings.thresholds)
         if out:
             shown = replace(predicted, truths=truths).only(is_scored)
+            shown_groups = {name: column.only(is_scored) for name, column in groups.items()}
             _write_predictions(
-                out, faces, shown, [of_head[is_scored] for of_head in by_head], list(groups), on_conflict
+                out, faces, shown, [of_head[is_scored] for of_head in by_head], shown_groups, on_conflict
             )
             evaluations.write_scores(out, scores, on_conflict)
         return scores
@@ -144,7 +148,7 @@ def _write_predictions(
     faces: FaceSet,
     selection: Selection,
     by_head: Sequence[Outputs],
-    groups: list[str],
+    groups: dict[str, Column],
     on_conflict: OnConflict,
 ) -> None:
     named = selection.is_of_several
@@ -152,13 +156,18 @@ def _write_predictions(
     for truth in selection.truths:
         header += [f"label_{truth.target.name}" if named else "label", *truth.target.header(named=named)]
     further = [name for name in (["identity", *groups] if faces.has_identities else groups) if name not in header]
+    measured = {name: groups[name] for name in further if is_measured(faces, name)}
+    stored = [name for name in further if name not in measured]
 
     def lines() -> Iterator[Cells]:
         start = 0
-        for table in faces.index.records(["key", "source", *further], selection.rows):
+        for table in faces.index.records(["key", "source", *stored], selection.rows):
             part = slice(start, start + len(table))
             start = part.stop
             records = table.to_pylist()
+            for name, (names, codes) in measured.items():
+                for record, code in zip(records, codes[part].tolist(), strict=True):
+                    record[name] = names[code] if code >= 0 else None
             rows = [[record["key"], record["source"]] for record in records]
             for truth in selection.truths:
                 columns = truth.target.shown(truth.values[part]), truth.target.cells(by_head[truth.head][part])

@@ -52,7 +52,7 @@ def account_for(selection: Selection, truth: Truth, overlap: Overlap, may_be_sco
         raise NothingToScore(
             f"No image of {selection.split} can be scored ({listed}). Add --include-seen to score those."
         )
-    notes = [f"Not scored: {listed}." if listed else "Every image of the split was scored.", *truth.notes]
+    notes = [f"Not scored: {listed}.", *truth.notes] if listed else list(truth.notes)
     if overlap.caveat:
         notes.append(overlap.caveat)
 

@@ -43,6 +43,15 @@ class PredictionsFile:
         self._table = open_table(Path(settings.predictions), settings.label, settings.by, settings.columns)
         self.labels = labels_predicted(self._table)  # Empty unless it has several.
 
+    @property
+    def groups(self) -> list[str]:
+        return self._settings.by
+
+    def drop_groups_that_it_lacks(self) -> None:
+        columns = self._table.columns
+        present = [name for name in self.groups if name_key(name) in columns or f"label_{name_key(name)}" in columns]
+        self._settings = self._settings.model_copy(update={"by": present})
+
     def read(self, label: str | None) -> ScorableTable:
         """Read one label, and match its true and predicted classes to the model's. `label` is as for --label."""
         own_truth = f"label_{name_key(label or '')}"

@@ -79,18 +79,24 @@ def splits_of_run(metadata: ModelMetadata, faces: FaceSet) -> Splits | None:
 
 
 def select(
-    model: StoredModel, faces: FaceSet, settings: EvaluateSettings, heads: Sequence[int] | None = None
+    model: StoredModel,
+    faces: FaceSet,
+    settings: EvaluateSettings,
+    heads: Sequence[int] | None = None,
+    rows: Rows | None = None,
 ) -> Selection:
     """Choose the split, match its labels and its framing to the model's, and count what that leaves out.
 
-    `heads` are the positions of the labels that are wanted, in place of --label.
+    `heads` are the positions of the labels that are wanted, in place of --label. Any `rows` take that of --split.
     """
     metadata = model.metadata
     pairs = paired_labels(metadata, faces, settings.label, heads)
     run_splits = splits_of_run(metadata, faces)
     names = run_splits.names if run_splits else choose_splits(faces.data, [], SplitSettings())
-    split = settings.split or _default_split(faces, names, is_training_set=run_splits is not None)
-    rows = run_splits.rows(split) if run_splits else faces.index.rows_in([split])
+    split = faces.name
+    if rows is None:
+        split = settings.split or _default_split(faces, names, is_training_set=run_splits is not None)
+        rows = run_splits.rows(split) if run_splits else faces.index.rows_in([split])
 
     truths, refusals = [], {}
     for head, class_map in class_maps(pairs, faces, settings.class_map).items():

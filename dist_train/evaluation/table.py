@@ -22,10 +22,10 @@ def score_table(settings: PredictionsSettings) -> Scores:
     if file.labels and not (settings.label or settings.classes or settings.class_map or _names_a_column(settings)):
         tables, lacking = file.read_each(file.labels)
         labels = {name: (table.outcomes, _account(table, name, path)) for name, table in tables.items()}
-        scores = assess_together(labels, lacking)
+        scores = assess_together(labels, lacking, settings.thresholds)
     else:
         table = file.read(settings.label)
-        scores = assess(table.outcomes, _account(table, settings.label or table.label, path))
+        scores = assess(table.outcomes, _account(table, settings.label or table.label, path), settings.thresholds)
     if out:
         out.mkdir(parents=True, exist_ok=True)
         evaluations.write_scores(out, scores, OnConflict.REFUSE)
@@ -42,7 +42,7 @@ def _account(table: ScorableTable, label: str, path: Path) -> Account:
     if outcomes.groups:
         group_codes(outcomes.groups)  # Refuses too many.
     left_out = not_scored.listed(table.not_scored)
-    notes = [f"Not scored: {left_out}." if left_out else "Every row of the file was scored.", *table.notes]
+    notes = [f"Not scored: {left_out}.", *table.notes] if left_out else list(table.notes)
     if outcomes.probabilities is None and not outcomes.amounts:
-        notes.append("There is no calibration error, which needs a filled p_<class> column for every class.")
+        notes.append("There is no calibration error or AUC, which need a filled p_<class> column for every class.")
     return Account(label=label, split=path.name, not_scored=table.not_scored, notes=notes)

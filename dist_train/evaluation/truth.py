@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dist_train.evaluation.measured_truth import add_qualities
 from dist_train.evaluation.prediction_columns import FAIRFACE_CROP, KEYS
 from dist_train.scores.outcomes import partition
 from shards import reasons
@@ -53,6 +54,8 @@ def pair_with_truth(predictions: Table, paths: Sequence[Path], choices: ColumnCh
         }
     name_splits(tables)
     index = FileIndex.of_paths(images)
+    for table in tables:
+        add_qualities(table, index, choices.wanted_labels)
     rows = Rows(tables, index)
     faces = join(rows, rows.read_labels(choices).columns, index)
     _refuse_unclear_truth(predictions, rows, faces, index)

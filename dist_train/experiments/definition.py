@@ -20,6 +20,11 @@ Measure = Literal[
     "within_5",
     "signed_error",
     "range_coverage",
+    "macro_f1",
+    "macro_auc",
+    "worst_group",
+    "equalised_odds_gap",
+    "demographic_parity_gap",
     "per_class",
     "error",
     "batch_time",
@@ -43,6 +48,7 @@ class Study(Settings):
     settings: dict[str, Any] = {}
     grid: dict[str, Annotated[list[Any], CommaSeparated, Field(min_length=1)]] = {}
     score_on: Annotated[list[str], CommaSeparated] = []
+    refit_by: Annotated[list[str], CommaSeparated] = []  # Each run is also shown as `refit` mends it for these.
     mean_over: Annotated[str, BeforeValidator(setting_name)] | None = None
     columns: Annotated[list[Measure], CommaSeparated, Field(min_length=1)] = ["accuracy", "balanced_accuracy"]
     paper: list[dict[str, str]] = []  # Some of a row's labels, and what the paper `reports` for it.

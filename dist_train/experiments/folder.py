@@ -11,8 +11,10 @@ from dist_train.runs.folder import LOCK, REPORT, RunFolder
 from dist_train.scores.types import Scores
 from shards.common import files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SCORED_ON = "scored_on"  # The axis of a study that scores each run on several datasets.
+LAST_LAYER = "last_layer"  # That of a study that also refits each run.
+REFIT = "refit-"  # How the key of a refitting begins.
 
 
 class PlannedRun(BaseModel):
@@ -20,6 +22,7 @@ class PlannedRun(BaseModel):
 
     flags: dict[str, Any]  # Those of `facetrain train`, less --out.
     others: dict[str, str] = {}  # The further shard sets to score it on: fingerprint, location.
+    refits: dict[str, list[str]] = {}  # The groups to refit it for, by a key.
     weights_checksum: str | None = None  # Of the file that its flags name.
 
 
@@ -28,7 +31,7 @@ class ResultRow(BaseModel):
 
     labels: dict[str, str]  # Its value on each axis.
     run: str
-    scored_on: str | None = None  # A fingerprint among the run's `others`, or None for its own test.
+    scored_on: str | None = None  # A key among the run's `others` or `refits`, or None for its own test.
 
 
 class DatasetInfo(BaseModel):
@@ -57,6 +60,7 @@ class ExperimentPlan(BaseModel):
         tasks = {row.run: known_tasks[row.run].model_copy() for of_study in rows.values() for row in of_study}
         for name in tasks.keys() & self.tasks:
             tasks[name].others = self.tasks[name].others | tasks[name].others
+            tasks[name].refits = self.tasks[name].refits | tasks[name].refits
         keeps_a_study = bool(self.rows.keys() - new.rows.keys())
         departures = new.departures + self.departures if keeps_a_study else new.departures
         return ExperimentPlan(
@@ -105,8 +109,13 @@ class ExperimentFolder:
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.path / "runs" / name)
 
+    def refitted_run(self, name: str, key: str) -> RunFolder:
+        return self.run(f"{name}-{key}")
+
     def scores_folder(self, name: str, other: str | None) -> Path:
-        """For a run's scores on the shard set with the fingerprint `other`, or else on its own test split."""
+        """For a run's scores under the key `other`, or else on its own test split."""
+        if other and other.startswith(REFIT):
+            return self.refitted_run(name, other).test
         return self.path / "scores" / name / other if other else self.run(name).test
 
     def scores(self, name: str, other: str | None) -> Scores | None:
@@ -116,7 +125,7 @@ class ExperimentFolder:
         return scores if result and scores and scores.model_step == result.model_step else None
 
     def is_finished(self, name: str, task: PlannedRun) -> bool:
-        return all(self.scores(name, other) for other in (None, *task.others))
+        return all(self.scores(name, other) for other in (None, *task.others, *task.refits))
 
     def failure_note(self, name: str) -> Path:
         return self.logs / f"{name}.failed"

@@ -23,6 +23,8 @@ from dist_train.evaluation.label_pairing import label_for
 from dist_train.evaluation.matching import match_label
 from dist_train.experiments.definition import ExperimentSettings, Study, read_definition
 from dist_train.experiments.folder import (
+    LAST_LAYER,
+    REFIT,
     SCORED_ON,
     DatasetInfo,
     ExperimentFolder,
@@ -35,6 +37,7 @@ from dist_train.models import backbones
 from dist_train.models.metadata import Head
 from dist_train.tasks.scales import scale_for
 from dist_train.training.initial_weights import RANDOM
+from shards.common import files
 from shards.errors import InputError, as_flag, unknown_name, without_folders, without_secrets
 
 MAX_RUNS = 1_000
@@ -146,11 +149,13 @@ def _as_label(value: Any) -> str:
 def _check_study(key: str, study: Study) -> None:
     if study.mean_over and study.mean_over not in study.grid:
         raise unknown_name(f"axis in {key} to take the mean over called", study.mean_over, study.grid)
+    if study.score_on and study.refit_by:
+        raise InputError(f"{key} has both `score_on` and `refit_by`. Make two studies of it; they will share the runs.")
     for axis, values in study.grid.items():
         if len(set(map(_as_label, values))) < len(values):
             raise InputError(f"{key} has a value of {axis} twice.")
     for entry in study.paper:
-        if "reports" not in entry or not entry.keys() <= {"reports", SCORED_ON, *study.grid}:
+        if "reports" not in entry or not entry.keys() <= {"reports", SCORED_ON, LAST_LAYER, *study.grid}:
             raise InputError(f"Each line under `paper` in {key} needs `reports`, and may name only the grid's axes.")
 
 
@@ -189,6 +194,8 @@ class _Planner:
             labels = {axis: _as_label(value) for axis, value in point.items()}
             if study.score_on:
                 rows += [self._add_scoring(run, labels, faces, name) for name in study.score_on]
+            elif study.refit_by:
+                rows += self._add_refitting(run, labels, faces, study.refit_by)
             else:
                 rows.append(ResultRow(labels=labels, run=run))
         return rows
@@ -210,6 +217,16 @@ class _Planner:
             return ResultRow(labels=labels, run=run)
         self.tasks[run].others |= {fingerprint: self._locations[name]}
         return ResultRow(labels=labels, run=run, scored_on=fingerprint)
+
+    def _add_refitting(self, run: str, labels: dict[str, str], faces: FaceSet, by: list[str]) -> list[ResultRow]:
+        """A row for the run as it was trained, and one for it refitted."""
+        groups = faces.labels(by).names
+        key = REFIT + files.digest(groups)[:8]
+        self.tasks[run].refits |= {key: groups}
+        return [
+            ResultRow(labels=labels | {LAST_LAYER: "as trained"}, run=run),
+            ResultRow(labels=labels | {LAST_LAYER: "refitted"}, run=run, scored_on=key),
+        ]
 
     def _add_run(self, flags: dict[str, Any], axes: Set[str], score_on: list[str]) -> str:
         """Return the run's name. Studies that ask for the same run share it."""
@@ -242,7 +259,7 @@ class _Planner:
         """Refuse a run that could not be trained or scored. Return its --label, as the data spells it."""
         backbones.architecture(settings.backbone)
         splits = choose_splits(faces.data, [], settings)
-        labels = faces.labels(settings.label_names, splits.train)
+        labels = faces.labels(settings.label_names, splits.train, balance_by=settings.balance_by)
         if not splits.test:
             raise InputError(
                 f"{faces.name} has no test split, so there would be nothing to tabulate. Set `test_split`."

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dist_train.experiments.definition import Study
-from dist_train.experiments.folder import SCORED_ON, ExperimentFolder, ExperimentPlan
+from dist_train.experiments.folder import LAST_LAYER, SCORED_ON, ExperimentFolder, ExperimentPlan
 from dist_train.experiments.table import ERROR, PAPER, TIME, StudyTable
 from dist_train.experiments.timing import Timings, batch_times
 from dist_train.models.store import move_record_out
@@ -108,7 +108,7 @@ def _run_views(folder: ExperimentFolder, plan: ExperimentPlan, *, faces: bool) -
             if row.run in views:
                 continue
             run = folder.run(row.run)
-            labels = ", ".join(value for axis, value in row.labels.items() if axis != SCORED_ON)
+            labels = ", ".join(value for axis, value in row.labels.items() if axis not in (SCORED_ON, LAST_LAYER))
             views[row.run] = f"{key}: {labels}", view_of(run, run.result(), faces=faces) if run.exists() else None
     return views
 

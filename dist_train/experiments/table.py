@@ -11,13 +11,19 @@ from dist_train.experiments.folder import ResultRow
 from dist_train.reporting.figures import Range
 from dist_train.scores.formatting import ShownScore, show
 from dist_train.scores.metrics import METRICS
-from dist_train.scores.overview import FEW_LABELS
+from dist_train.scores.overview import FEW_LABELS, lone_titles
 from dist_train.scores.types import Estimate, Scores
 from shards.tables import name_key
 
 PAPER = "reported by the paper"
 ERROR, TIME = "error per class", "ms for 64 images"  # Panels of the chart.
 FOR_NUMBERS = {"accuracy": "mae", "balanced_accuracy": "within_5"}  # What the default columns show of a number.
+MACRO_TITLES = {"macro_f1": "macro F1", "macro_auc": "macro AUC"}
+OF_AUDIT = {
+    "worst_group": "worst group",
+    "equalised_odds_gap": "equalised-odds gap",
+    "demographic_parity_gap": "demographic-parity gap",
+}
 
 
 class Cell(NamedTuple):
@@ -164,9 +170,27 @@ def _cells_of_label(study: Study, scores: Scores) -> Iterator[tuple[str, Cell]]:
                     yield name, _metric_cell(f"{METRICS[main].title} per class", found, main)
         elif column == "error" and scores.error_mean is not None and scores.error_std is not None:
             yield ERROR, _plus_minus_cell(ERROR, scores.error_mean, scores.error_std, ".1%")
+        elif column in OF_AUDIT:
+            yield from _audit_cells(column, scores)
+        elif column in MACRO_TITLES and (found := scores.estimate(column)):
+            yield MACRO_TITLES[column], _metric_cell(MACRO_TITLES[column], found, "accuracy")
         elif metric in METRICS and (found := scores.estimate(metric)):
             title = METRICS[metric].title
             yield title, _metric_cell(title, found, metric)
+
+
+def _audit_cells(column: str, scores: Scores) -> Iterator[tuple[str, Cell]]:
+    """A cell for each label that the scores are broken down by."""
+    for by in lone_titles(scores):
+        breakdown = scores.by[by]
+        if column != "worst_group":
+            found = breakdown.estimate(column)
+        elif cell := breakdown.worst_group:
+            found = Estimate(getattr(cell, scores.main_metric), cell.interval)
+        else:
+            continue
+        if found:
+            yield f"{OF_AUDIT[column]}, by {by}", _metric_cell(OF_AUDIT[column], found, scores.main_metric)
 
 
 def _metric_cell(panel: str, estimate: Estimate, metric: str) -> Cell:

@@ -98,6 +98,7 @@ class ModelMetadata(BaseModel):
     preprocessing: Preprocessing
     data: TrainingData
     step: int = 0
+    refitted_by: list[str] = []  # The labels of the groups for which `refit` has fitted its last layer again.
     checksums: dict[str, str] = {}  # Of the weights, and of the run's record of seen images.
 
     @model_validator(mode="after")

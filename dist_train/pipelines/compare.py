@@ -38,9 +38,9 @@ class Comparison(Result):
 @takes_settings(settings_of(CompareSettings))
 @library_call()
 def compare(first: StrPath, second: StrPath, **settings: Any) -> Comparison:
-    """Say how much better the second model is than the first, with paired intervals.
+    """Say how much better the second model is than the first, with paired intervals. `by` compares their audits.
 
     Each is a run that has been tested, an evaluation that has an `out`, or a predictions file.
     """
-    label = validated(CompareSettings, settings).label
-    return Comparison(compare_files(as_path(first), as_path(second), label))
+    checked = validated(CompareSettings, settings)
+    return Comparison(compare_files(as_path(first), as_path(second), checked.label, checked.by))

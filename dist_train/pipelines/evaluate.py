@@ -14,7 +14,7 @@ from dist_train.pipelines.result import NotebookView, Result
 from dist_train.reporting.pages import write_page
 from dist_train.runs import evaluations
 from dist_train.runtime.process import importing_torch, library_call
-from dist_train.scores import overview
+from dist_train.scores import overview, terminal
 from dist_train.scores.types import Scores
 from shards.common.options import Settings, validated
 from shards.common.owned import OnConflict
@@ -39,7 +39,7 @@ class Evaluation(Result):
         self.metrics = scores.as_dict()
 
     def __str__(self) -> str:
-        return overview.as_text(self.scores)
+        return terminal.as_text(self.scores)
 
     def _notebook_view(self) -> NotebookView:
         return NotebookView(heading=_title(self.scores), scores=self.scores)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dist_train.config.commands import EvaluateSettings
+from dist_train.config.commands import EvaluateSettings, RefitSettings
 from dist_train.config.fields import settings_of
 from dist_train.config.keywords import StrPath, path_text, takes_settings
 from dist_train.config.recipes import TrainRequest, resolve
@@ -20,6 +20,7 @@ from dist_train.experiments.folder import ExperimentFolder, ExperimentPlan, Plan
 from dist_train.experiments.planning import make_plan
 from dist_train.experiments.summary import ExperimentSummary, summarise
 from dist_train.models import backbones
+from dist_train.pipelines.refit import refit_on
 from dist_train.pipelines.result import NotebookTable, NotebookView, Result
 from dist_train.pipelines.train import Run, train_on
 from dist_train.runtime.joining import join_ranks
@@ -101,9 +102,9 @@ def experiment(
 ) -> Experiment:
     """Do a grid of runs, each in a process of its own, and tabulate them. The same call carries on.
 
-    `name` is `vmer-paper`, `adience-cv` or a YAML file. `data` is a shard set, or a dict of those that the experiment
-    names. `grid` is a dict of axes that replace its own or are added, such as `{"seed": [0, 1, 2]}`. Any setting of
-    `train` holds for every run.
+    `name` is `vmer-paper`, `adience-cv`, `celeba-worst-group` or a YAML file. `data` is a shard set, or a dict of those
+    that the experiment names. `grid` is a dict of axes that replace its own or are added, such as
+    `{"seed": [0, 1, 2]}`. Any setting of `train` holds for every run.
     """
     own = {key: value for key, value in settings.items() if key in ExperimentSettings.model_fields}
     flags = {key: value for key, value in settings.items() if key not in own}
@@ -180,7 +181,7 @@ def _warn_of_downloads(tasks: Iterable[PlannedRun]) -> None:
 
 @library_call()
 def do_planned_run(path: Path, name: str) -> Run:
-    """Train or resume one run of the experiment in `path`, then score it on the other datasets."""
+    """Train or resume one run of the experiment in `path`, then score it on the other datasets and refit it."""
     folder = ExperimentFolder(path)
     task = folder.task(name)
     note = folder.failure_note(name)
@@ -192,10 +193,18 @@ def do_planned_run(path: Path, name: str) -> Run:
                 raise FacetrainError("No image of its test split could be scored.")
             for fingerprint, location in task.others.items():
                 _score_on_other(folder, name, run.settings, fingerprint, location, ranks)
+            for key, groups in task.refits.items():
+                _refit(folder, name, key, groups, ranks)
         except Exception as error:
             files.write_text(note, str(error) if isinstance(error, FacetrainError) else repr(error))
             raise
     return run
+
+
+def _refit(folder: ExperimentFolder, name: str, key: str, groups: list[str], ranks: Ranks) -> None:
+    if not ranks.on_main(lambda: folder.scores(name, key)):
+        out = folder.refitted_run(name, key).path
+        refit_on(ranks, folder.run(name), RefitSettings(balance_by=groups, out=str(out)))
 
 
 def _score_on_other(

@@ -32,7 +32,7 @@ from dist_train.runs.records import RunResult
 from dist_train.runtime.joining import join_ranks
 from dist_train.runtime.process import library_call
 from dist_train.runtime.ranks import Ranks
-from dist_train.scores import formatting, overview
+from dist_train.scores import formatting, terminal
 from dist_train.scores.types import Scores
 from dist_train.training import resuming
 from dist_train.training.fit import check_model, fit
@@ -87,7 +87,7 @@ class Run(Result):
     def __str__(self) -> str:
         if not self.result:
             return f"{yaml.safe_dump(self.settings.public(), sort_keys=False, allow_unicode=True)}\n{self.outline}"
-        lines = [overview.as_text(self.scores, groups=False)] if self.scores else []
+        lines = [terminal.as_text(self.scores, groups=False)] if self.scores else []
         return "\n".join([*lines, *self._closing_lines(self.result)])
 
     def _closing_lines(self, result: RunResult) -> list[str]:
@@ -142,8 +142,8 @@ def train_on(ranks: Ranks, request: TrainRequest) -> Run:
 
         log.info(description)
         fitted = fit(setup, request, run, ranks, card_for=model_card)
-        fitted.test = _score_test(run, setup.faces, setup.settings, setup.loader.backend, ranks)
-        ranks.on_main(lambda: _finalize(run, setup.faces, fitted, ranks.device))
+        fitted.test = score_test(run, setup.faces, setup.settings, setup.loader.backend, ranks)
+        ranks.on_main(lambda: finalize(run, setup.faces, fitted, ranks.device))
     return Run(setup.settings, description, fitted)
 
 
@@ -152,7 +152,7 @@ def _check_same_run(setup: Setup) -> None:
     resuming.check_same_run(run, setup.settings, setup.schedule.total_steps, setup.faces.fingerprint)
 
 
-def _score_test(run: RunFolder, faces: FaceSet, settings: RunSettings, backend: str, ranks: Ranks) -> Scores | None:
+def score_test(run: RunFolder, faces: FaceSet, settings: RunSettings, backend: str, ranks: Ranks) -> Scores | None:
     """On the data that the run has opened, since by now --data may lead elsewhere."""
     ranks.on_main(lambda: evaluations.clear(run.test))
     if not settings.test_split:
@@ -166,7 +166,7 @@ def _score_test(run: RunFolder, faces: FaceSet, settings: RunSettings, backend: 
         return None
 
 
-def _finalize(run: RunFolder, faces: FaceSet, result: RunResult, device: torch.device) -> None:
+def finalize(run: RunFolder, faces: FaceSet, result: RunResult, device: torch.device) -> None:
     """Write the explanations, the model for `predict`, the card, the report, and last the result."""
     model = StoredModel.open(run.path)
     if result.test and len(Concepts(model.metadata).names) <= MOST_BY_DEFAULT:

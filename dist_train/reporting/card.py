@@ -6,7 +6,7 @@ from dist_train.config.sections import NO_SPLIT
 from dist_train.models.metadata import INTENDED_USE, RANGE_COVERAGE, ModelMetadata
 from dist_train.models.store import SEEN
 from dist_train.reporting.tables import markdown, markdown_text
-from dist_train.scores import formatting, overview
+from dist_train.scores import findings, formatting, overview
 from dist_train.scores.overview import FEW_LABELS
 from dist_train.scores.types import Estimate, Measures, Scores
 
@@ -57,6 +57,11 @@ def _on_data(metadata: ModelMetadata) -> Iterator[str]:
         f"shard set with fingerprint {data.fingerprint}, {validation}. This is the model of step {metadata.step:,}. "
         f"It takes RGB squares of {metadata.preprocessing.image_size} px, and the face {framing}."
     )
+    if metadata.refitted_by:
+        yield markdown_text(
+            "Its last layer was then fitted again on the validation rows, with equal weight for each class in each "
+            f"group of {' × '.join(metadata.refitted_by)}. Numbers were left as they were."
+        )
     heads = [head for head in metadata.labels if head.counts]
     if len(metadata.labels) > 1:
         rows = [[head.name, "; ".join(f"{name}: {count:,}" for name, count in head.counts.items())] for head in heads]
@@ -90,10 +95,10 @@ def _on_calibration(metadata: ModelMetadata) -> Iterator[str]:
 
 
 def _on_errors(test: Scores) -> Iterator[str]:
+    yield from map(markdown_text, findings.summary(test))
     if test.labels:
         yield markdown_text(f"{overview.headline(test)}.")
         yield from (_score_table("label", table) for table in overview.tables(test))
-        yield from map(markdown_text, overview.findings(test))
         for name, scores in test.labels.items() if len(test.labels) <= FEW_LABELS else ():
             yield f"### {markdown_text(name)}"
             yield from _on_one_label(scores)
@@ -105,15 +110,14 @@ def _on_errors(test: Scores) -> Iterator[str]:
 
 def _on_one_label(test: Scores) -> Iterator[str]:
     yield markdown_text(f"{formatting.headline(test)}.")
-    yield from map(markdown_text, formatting.findings(test))
+    yield from map(markdown_text, formatting.other_readings(test))
     if test.mae is None:
         rows = [[name, f"{of.n:,}", str(formatting.show(_error(of)))] for name, of in test.per_class.items()]
         yield markdown([["class", "test images", "error"], *rows])
     else:
         yield _score_table(formatting.class_word(test), formatting.table(test.per_class))
     for title, breakdown in test.by.items():
-        for gap in formatting.gaps(breakdown):
-            yield f"By {markdown_text(title)}. {markdown_text(gap)}"
+        yield markdown_text(" ".join([f"By {title}.", *findings.gaps(title, breakdown)]))
 
 
 def _score_table(title: str, table: formatting.ScoreTable) -> str:

@@ -34,7 +34,7 @@ ALL_LABELS = "Validation, all labels"
 # For each panel's title, the keys of the log that it plots, with their names in the legend.
 CURVE_PANELS = {
     "Training loss": {"loss": ""},
-    "Validation": {"val_accuracy": "accuracy", "val_balanced_accuracy": "balanced"},
+    "Validation": {"val_accuracy": "accuracy", "val_balanced_accuracy": "balanced", "val_worst_group": "worst group"},
     "Validation MAE": {"val_mae": ""},
     ALL_LABELS: {"val_score": ""},
     "Learning rate": {"lr": ""},
@@ -81,8 +81,11 @@ def curves(lines: LogLines) -> str | None:
 
     Return the chart's data URL, or None if the log has none of those.
     """
+    logged = {key for line in lines for key in line}
     panels = {
-        title: series for title, series in CURVE_PANELS.items() if any(series.keys() <= line.keys() for line in lines)
+        title: {key: name for key, name in series.items() if key in logged}
+        for title, series in CURVE_PANELS.items()
+        if series.keys() & logged
     }
     if not panels:
         return None

@@ -6,7 +6,9 @@ from typing import Any
 
 import jinja2
 
-from dist_train.scores import formatting, overview
+from dist_train.reporting.heat_map import heat_map
+from dist_train.reporting.meanings import MEANINGS
+from dist_train.scores import findings, formatting, overview
 from shards.common import owned
 from shards.common.owned import OnConflict
 
@@ -16,7 +18,8 @@ def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
     templates.filters["count"] = "{:,}".format
     templates.filters["percent"] = "{:.1%}".format
-    templates.globals.update(formatting=formatting, overview=overview)
+    templates.globals.update(formatting=formatting, overview=overview, findings=findings)
+    templates.globals.update(heat_map=heat_map, MEANINGS=MEANINGS)
     return templates
 
 

@@ -23,6 +23,7 @@ class RunView(NamedTuple):
     curves: str | None  # A data URL.
     pictures: dict[str, str]  # Data URLs, by their captions.
     picture_notes: list[str]
+    refitted_by: list[str]
 
 
 def view_of(run: RunFolder, result: RunResult | None, *, faces: bool = False) -> RunView:
@@ -39,7 +40,9 @@ def view_of(run: RunFolder, result: RunResult | None, *, faces: bool = False) ->
         for name, caption in explanations.CAPTIONS.items():
             if name in explained.sheets and (faces or name != explanations.SINGLES):
                 pictures[caption] = figures.picture_url(run.explanations / name)
-    return RunView(settings, config.data_fingerprint, result, figures.curves(run.metrics()), pictures, notes)
+    return RunView(
+        settings, config.data_fingerprint, result, figures.curves(run.metrics()), pictures, notes, config.refitted_by
+    )
 
 
 def write_report(run: RunFolder, result: RunResult | None, *, faces: bool = False) -> None:

@@ -32,6 +32,7 @@ class RunConfig(BaseModel):
     epochs_per_validation: int | None  # None if the run began in a version that did not record it.
     steps_per_epoch: int
     total_steps: int
+    refitted_by: list[str] = []  # Only in a run that `refit` has made from another, which has no checkpoints.
 
     @property
     def began_before_version_3(self) -> bool:

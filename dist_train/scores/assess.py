@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from dist_train.scores.audit import audit, unlike_groups, worst_cells
+from dist_train.scores.audit import audit, surest_gap, unlike_groups, worst_cells
 from dist_train.scores.intervals import mean_interval
 from dist_train.scores.metrics import class_accuracies, headline, measures, values_of
 from dist_train.scores.outcomes import Outcomes, partition
+from dist_train.scores.rates import has_rates, rates_of
+from dist_train.scores.thresholds import require_number, threshold_fields, thresholds_for
 from dist_train.scores.types import Account, CalibrationBin, Estimate, Measures, Scores
 from shards.labels.bands import far_out
 
 CALIBRATION_BINS = 15
 
 
-def assess(outcomes: Outcomes, account: Account) -> Scores:
+def assess(outcomes: Outcomes, account: Account, thresholds: Sequence[str] = ()) -> Scores:
     """Score the outcomes overall, by class and by group. Means over classes leave out those with no image."""
+    require_number(thresholds, [outcomes])
+    outcomes = replace(outcomes, thresholds=thresholds_for(outcomes, account.label, thresholds))
     overall = headline(outcomes)
     particulars = _on_numbers(outcomes) if outcomes.amounts else _on_classes(outcomes, overall)
     scores = Scores(
@@ -33,21 +37,26 @@ def assess(outcomes: Outcomes, account: Account) -> Scores:
             f"{len(strays):,} true value(s), such as {strays[0]:g}, lie far from the others, and count as they stand."
         )
         scores.notes = [*scores.notes, note]
-    worst = worst_cells(outcomes, {title: breakdown.groups for title, breakdown in scores.by.items()})
-    if worst:
+    groups = {title: breakdown.groups for title, breakdown in scores.by.items()}
+    if worst := worst_cells(outcomes, groups):
         scores.worst_group, scores.surest_worst_group = worst
+    if gap := surest_gap(groups, outcomes.main_metric):
+        scores.surest_gap = gap
     return scores
 
 
-def assess_together(labels: Mapping[str, tuple[Outcomes, Account]], not_scored: Mapping[str, str]) -> Scores:
+def assess_together(
+    labels: Mapping[str, tuple[Outcomes, Account]], not_scored: Mapping[str, str], thresholds: Sequence[str] = ()
+) -> Scores:
     """Score each of several labels. `not_scored` has the reason for any that the model or the table also has.
 
     A person must have the same identity in the outcomes of all.
     """
-    each = {
-        name: assess(replace(outcomes, groups=unlike_groups(outcomes, account.label)), account)
-        for name, (outcomes, account) in labels.items()
-    }
+    require_number(thresholds, [outcomes for outcomes, _ in labels.values()])
+    each = {}
+    for name, (outcomes, account) in labels.items():
+        groups = unlike_groups(outcomes, account.label)
+        each[name] = assess(replace(outcomes, groups=groups), account, thresholds if outcomes.amounts else ())
     scores = next(iter(each.values())).model_copy()
     of_classes = [outcomes for outcomes, _ in labels.values() if not outcomes.amounts]
     if len(of_classes) > 1:
@@ -88,6 +97,7 @@ def _on_classes(outcomes: Outcomes, overall: Measures) -> dict[str, Any]:
         "beats_guessing": _beats_guessing(overall, len(accuracies)),
         "calibration_error": calibration_error(bins),
         "calibration": bins,
+        **(rates_of(outcomes, np.arange(len(outcomes.truth))) if has_rates(outcomes) else {}),
     }
 
 
@@ -101,6 +111,7 @@ def _on_numbers(outcomes: Outcomes) -> dict[str, Any]:
     fields = {
         "constant_guess": outcomes.constant_guess,
         "beats_guessing": least_gain > 0 if of_constant.any() else None,
+        **threshold_fields(outcomes, rows),
     }
     if amounts.low is not None and amounts.high is not None:
         fields["range_width"] = float((amounts.high - amounts.low).mean())

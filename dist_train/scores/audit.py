@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dist_train.scores.intervals import gap_interval
+from dist_train.scores.contrasts import gap_interval, surest_pair
 from dist_train.scores.metrics import METRICS, RowNumbers, estimate, measures
 from dist_train.scores.outcomes import Column, Outcomes, partition
+from dist_train.scores.parity import parity_fields
+from dist_train.scores.rates import has_rates, rates_of
+from dist_train.scores.thresholds import threshold_fields
 from dist_train.scores.types import Breakdown, Estimate, Gap, GroupScores, Measures, WorstCell
 from shards.errors import InputError
 from shards.groups import Ints
@@ -17,12 +20,13 @@ from shards.groups import Ints
 MAX_LABELS, MAX_GROUPS = 4, 2_000
 LEAST_COMMON = 0.8  # The share of the images that the classes common to all groups must have, to stand for all.
 MOST_NAMED = 8
+LEAST_LOSS = 0.0005  # A smaller share would be shown as none.
 JOIN = " × "
 
 
 def audit(outcomes: Outcomes) -> dict[str, Breakdown]:
     """A breakdown by each label of the outcomes' groups, and by each intersection of them."""
-    return {title: _breakdown(outcomes, labels) for title, labels in _intersections(outcomes).items()}
+    return {title: _breakdown(outcomes, labels) for title, labels in intersections(outcomes).items()}
 
 
 def group_codes(columns: dict[str, Column]) -> NDArray[np.int64]:
@@ -62,41 +66,45 @@ def unlike_groups(outcomes: Outcomes, label: str) -> dict[str, Column]:
 def uneven_loss(title: str, lost: Mapping[str, int], totals: Mapping[str, int]) -> str | None:
     """A note on each group's share of images that got no score, since a gap between groups can hide among those."""
     shares = sorted(((lost.get(name, 0) / total, name) for name, total in totals.items() if total), reverse=True)
-    if not any(share for share, _ in shares):
+    if all(share < LEAST_LOSS for share, _ in shares):
         return None
     if len(shares) > MOST_NAMED:
         shares = [*shares[: MOST_NAMED - 1], shares[-1]]
     return f"{title}: {', '.join(f'{name} {share:.1%}' for share, name in shares)}. The scores leave these out."
 
 
-def _intersections(outcomes: Outcomes) -> dict[str, tuple[str, ...]]:
+def intersections(outcomes: Outcomes) -> dict[str, tuple[str, ...]]:
+    """The labels of each part of an audit, by its title."""
     names = list(outcomes.groups)
     subsets = (subset for size in range(1, len(names) + 1) for subset in combinations(names, size))
     return {JOIN.join(subset): subset for subset in subsets}
 
 
-def _rows_by_group(outcomes: Outcomes, labels: Sequence[str]) -> dict[str, RowNumbers]:
+def rows_of_groups(outcomes: Outcomes, labels: Sequence[str]) -> dict[str, RowNumbers]:
+    """The rows of each group that the `labels` make together, by its name."""
     columns = {name: outcomes.groups[name] for name in labels}
 
     def group_of(row: int) -> str:
-        return JOIN.join(column.names[column.codes[row]] for column in columns.values())
+        return JOIN.join(column.names[int(column.codes[row])] for column in columns.values())
 
-    return {group_of(rows[0]): rows for code, rows in partition(group_codes(columns)).items() if code >= 0}
+    return {group_of(int(rows[0])): rows for code, rows in partition(group_codes(columns)).items() if code >= 0}
 
 
 def _breakdown(outcomes: Outcomes, labels: Sequence[str]) -> Breakdown:
-    rows_by_group = _rows_by_group(outcomes, labels)
+    rows_by_group = rows_of_groups(outcomes, labels)
     mix = _class_mix(outcomes.truth, list(rows_by_group.values()))
-    groups = {name: _group_scores(outcomes, rows, mix) for name, rows in rows_by_group.items()}
+    is_rated = has_rates(outcomes, len(rows_by_group))
+    groups = {name: _group_scores(outcomes, rows, mix, is_rated=is_rated) for name, rows in rows_by_group.items()}
     metric = outcomes.main_metric
     breakdown = Breakdown(
         groups=groups,
         unknown=len(outcomes.truth) - sum(map(len, rows_by_group.values())),
         class_mix={outcomes.classes[code]: share for code, share in enumerate(mix.tolist()) if share},
-        classes_left_out=[outcomes.classes[code] for code in np.unique(outcomes.truth) if not mix[code]],
-        worst_class_gap=_worst_class_gap(groups, metric),
+        classes_left_out=[outcomes.classes[code] for code in np.unique(outcomes.truth).tolist() if not mix[code]],
+        worst_class_gap=surest_gap({JOIN.join(labels): groups}, metric),
         worst_gap=_worst_gap(groups, metric),
         worst_standardised_gap=_worst_gap(groups, f"standardised_{metric}"),
+        **(parity_fields(groups, outcomes.classes) if is_rated else {}),
     )
     worst = worst_cells(outcomes, {JOIN.join(labels): groups})
     if worst:
@@ -104,13 +112,15 @@ def _breakdown(outcomes: Outcomes, labels: Sequence[str]) -> Breakdown:
     return breakdown
 
 
-def _group_scores(outcomes: Outcomes, rows: RowNumbers, mix: NDArray[np.float64]) -> GroupScores:
+def _group_scores(outcomes: Outcomes, rows: RowNumbers, mix: NDArray[np.float64], *, is_rated: bool) -> GroupScores:
     cells = partition(outcomes.truth[rows])
     name = f"standardised_{outcomes.main_metric}"
     standardised = zip((name, f"{name}_interval"), _standardised(outcomes, rows, mix) or (None, None), strict=True)
     return GroupScores(
         **measures(outcomes, rows).as_dict() | dict(standardised),
         per_class={outcomes.classes[code]: measures(outcomes, rows[members]) for code, members in cells.items()},
+        **(rates_of(outcomes, rows) if is_rated else {}),
+        **threshold_fields(outcomes, rows),
     )
 
 
@@ -158,7 +168,7 @@ def worst_cells(
         return None
 
     def described(cell: _Cell) -> WorstCell:
-        rows = _rows_by_group(outcomes, _intersections(outcomes)[cell.by])[cell.group]
+        rows = rows_of_groups(outcomes, intersections(outcomes)[cell.by])[cell.group]
         rows = rows[outcomes.truth[rows] == outcomes.classes.index(cell.class_name)]
         found = estimate(metric, outcomes, rows, worst_of=len(cells))
         assert found
@@ -170,8 +180,11 @@ def worst_cells(
     return described(worst), described(most_surely_bad)
 
 
-def _worst_gap(groups: Mapping[str, Measures], metric: str, largest_of: int = 1) -> Gap | None:
-    """How far the best group's score is from the worst's. None unless two groups have one."""
+def _worst_gap(groups: Mapping[str, Measures], metric: str, largest_of: int = 1, *, surest: bool = False) -> Gap | None:
+    """How far the best group's score is from the worst's. None unless two groups have one.
+
+    With `surest`, a gap that is shown is given for the two groups that show it, and not for a tiny one beyond them.
+    """
     values, intervals = {}, []
     for name, scores in groups.items():
         found = scores.estimate(metric)
@@ -183,19 +196,23 @@ def _worst_gap(groups: Mapping[str, Measures], metric: str, largest_of: int = 1)
     is_size = METRICS[metric].is_size
     worst, *_, best = sorted(values, key=values.__getitem__, reverse=is_size)
     interval = gap_interval(list(values.values()), intervals, largest_of, np.inf if is_size else 1.0)
+    if surest and interval[0]:
+        higher, lower, interval = surest_pair(list(values.values()), intervals, largest_of)
+        best, worst = (list(values)[at] for at in ((lower, higher) if is_size else (higher, lower)))
     return Gap(gap=abs(values[best] - values[worst]), interval=interval, best=best, worst=worst)
 
 
-def _worst_class_gap(groups: Mapping[str, GroupScores], metric: str) -> Gap | None:
+def surest_gap(groups_by_title: Mapping[str, Mapping[str, GroupScores]], metric: str) -> Gap | None:
     """The gap between groups within one class: the one that is most surely large, else the largest."""
-    cells_by_class: dict[str, dict[str, Measures]] = {}
-    for group, scores in groups.items():
-        for name, cell in scores.per_class.items():
-            cells_by_class.setdefault(name, {})[group] = cell
+    families: dict[tuple[str, str], dict[str, Measures]] = {}
+    for title, groups in groups_by_title.items():
+        for group, scores in groups.items():
+            for name, cell in scores.per_class.items():
+                families.setdefault((title, name), {})[group] = cell
     gaps = []
-    for name, cells in cells_by_class.items():
-        gap = _worst_gap(cells, metric, largest_of=len(cells_by_class))
+    for (title, name), cells in families.items():
+        gap = _worst_gap(cells, metric, largest_of=len(families), surest=True)
         if gap:
-            gap.class_name = name
+            gap.by, gap.class_name = title, name
             gaps.append(gap)
     return max(gaps, key=lambda gap: (gap.interval[0], gap.gap), default=None)

@@ -1,12 +1,12 @@
-"""Scores in words and rows of text, the same on the terminal, in a report and on a model card."""
+"""Scores as numbers, names and rows of text, the same on the terminal, in a report and on a model card."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from dist_train.scores.audit import JOIN
 from dist_train.scores.metrics import METRICS
-from dist_train.scores.types import Breakdown, Estimate, Gap, Measures, Scores, WorstCell
-from shards.common.text import format_table
+from dist_train.scores.types import Breakdown, ErrorRates, Estimate, GroupScores, Measures, Rates, Scores, WorstCell
 
 LEARNED_NOTHING = (
     "The model may have learned nothing beyond the class shares: "
@@ -14,18 +14,13 @@ LEARNED_NOTHING = (
 )
 NO_BETTER_THAN_CONSTANT = "The model may have learned nothing: its error is not clearly below that of a constant guess."
 SMALL_NUMBER = 0.1
-MAX_ROWS, MAX_CELLS = 60, 24  # On the terminal.
-_GAP_TITLES = {
-    "accuracy": (
-        "Worst gap within a class",
-        "Worst gap at one class mix",
-        "Worst gap over all classes, which also depends on each group's mix of them",
-    ),
-    "mae": (
-        "Worst gap within a band of true values",
-        "Worst gap at one mix of true values",
-        "Worst gap over all images, which also depends on each group's true values",
-    ),
+RATE_TITLES = {
+    "recall": "recall",
+    "false_positive_rate": "false-positive rate",
+    "precision": "precision",
+    "selection_rate": "selection rate",
+    "f1": "F1",
+    "auc": "AUC",
 }
 
 
@@ -85,20 +80,25 @@ def table(members: Mapping[str, Measures]) -> ScoreTable:
     return ScoreTable(header + [METRICS[name].title for name in metrics], rows)
 
 
-def _listed(scores: Measures) -> str:
-    return ", ".join(f"{title} {shown}" for title, shown in show_metrics(scores).items())
+def _listed(shown: Mapping[str, ShownScore]) -> str:
+    return ", ".join(f"{title} {score}" for title, score in shown.items())
+
+
+def headline_scores(scores: Scores) -> dict[str, ShownScore]:
+    """The scores of all the images, by their titles."""
+    shown = show_metrics(scores)
+    if scores.error_mean is not None:
+        shown["error per class"] = ShownScore(f"{scores.error_mean:.1%} ± {scores.error_std:.1%}")
+    if scores.range_width is not None:
+        shown["mean width of a range"] = ShownScore(f"{scores.range_width:.3g}")
+    if scores.calibration_error is not None:
+        shown["calibration error"] = ShownScore(f"{scores.calibration_error:.1%}")
+    return shown
 
 
 def headline(scores: Scores) -> str:
-    """The scores of all the images, in one line."""
-    parts = [_listed(scores)]
-    if scores.error_mean is not None:
-        parts.append(f"error per class {scores.error_mean:.1%} ± {scores.error_std:.1%}")
-    if scores.range_width is not None:
-        parts.append(f"mean width of a range {scores.range_width:.3g}")
-    if scores.calibration_error is not None:
-        parts.append(f"calibration error {scores.calibration_error:.1%}")
-    return f"{scores.label} on {scores.split}, {scores.n:,} images: {', '.join(parts)}"
+    """The same in one line."""
+    return f"{scores.label} on {scores.split}, {scores.n:,} images: {_listed(headline_scores(scores))}"
 
 
 def class_word(scores: Scores) -> str:
@@ -117,88 +117,89 @@ def small_print(scores: Scores) -> list[str]:
     return [f"Beside each score is its 95% interval, {basis}.", *scores.notes]
 
 
-def findings(scores: Scores) -> Iterator[str]:
-    """What a reader must not miss. It stands before any table."""
-    if scores.worst_group:
-        yield f"Worst group: {describe_cell(scores.worst_group)}."
-    if scores.surest_worst_group and scores.surest_worst_group != scores.worst_group:
-        yield f"Worst group with enough images to be surer of: {describe_cell(scores.surest_worst_group)}."
-    if scores.beats_guessing is False:
-        yield LEARNED_NOTHING if scores.mae is None else NO_BETTER_THAN_CONSTANT
+def group_name(by: str, group: str) -> str:
+    """Such as `male = yes, young = no`."""
+    labels, values = by.split(JOIN), group.split(JOIN)
+    pairs = zip(labels, values, strict=True) if len(labels) == len(values) else [(by, group)]
+    return ", ".join(f"{label} = {value}" for label, value in pairs)
+
+
+def cell_score(cell: WorstCell) -> ShownScore:
+    if cell.accuracy is not None:
+        return show(Estimate(cell.accuracy, cell.interval))
+    return show(Estimate(cell.mae or 0, cell.interval), METRICS["mae"].number_format)
+
+
+def in_points(estimate: Estimate) -> str:
+    low, high = estimate.interval or (estimate.value, estimate.value)
+    return f"{100 * estimate.value:.1f} points ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def other_readings(scores: Scores) -> Iterator[str]:
+    """The headline scores with the images that the model has seen, and without the people."""
     readings = {
         "On the whole split, seen images included, as papers report it": scores.with_seen,
         "On people whom the model has not seen": scores.without_seen_identities,
     }
     for title, reading in readings.items():
         if reading:
-            yield f"{title}: {reading.n:,} images, {_listed(reading)}."
+            yield f"{title}: {reading.n:,} images, {_listed(show_metrics(reading))}."
 
 
-def describe_cell(cell: WorstCell) -> str:
-    if cell.accuracy is not None:
-        part, score = "class", f"accuracy {show(Estimate(cell.accuracy, cell.interval))}"
-    else:
-        part, score = "true value", f"MAE {show(Estimate(cell.mae or 0, cell.interval), METRICS['mae'].number_format)}"
-    return f"{part} {cell.class_name} where {cell.by} is {cell.group}, {score} on {cell.n:,} image(s)"
-
-
-def cells(breakdown: Breakdown) -> dict[str, Measures]:
+def cells(title: str, breakdown: Breakdown) -> dict[str, Measures]:
     """Each class within each group, the worst first."""
     named = [
-        (f"{name} × {group}", cell)
+        (f"{name}, {group_name(title, group)}", cell)
         for group, scores in breakdown.groups.items()
         for name, cell in scores.per_class.items()
     ]
     return dict(sorted(named, key=lambda item: (item[1].accuracy or 0, -(item[1].mae or 0), -item[1].n)))
 
 
-def gaps(breakdown: Breakdown) -> Iterator[str]:
-    """A sentence for each gap between the groups, and for what limits the comparison."""
-    prefix = f"{breakdown.worst_group.by} = " if breakdown.worst_group else ""
-    metric = next((group.main_metric for group in breakdown.groups.values()), "accuracy")
-    titles = _GAP_TITLES[metric]
-    found = breakdown.worst_class_gap, breakdown.worst_standardised_gap, breakdown.worst_gap
-    for title, gap in zip(titles, found, strict=True):
-        if gap and gap.interval[0]:
-            yield f"{title}: {_describe_gap(gap, prefix, metric)}."
-        elif gap:
-            yield f"{title}: none is shown. Chance could explain {_describe_gap(gap, prefix, metric)}."
-    if breakdown.classes_left_out:
-        yield f"The one mix leaves out {', '.join(breakdown.classes_left_out[:8])}, which some groups lack."
-    lacking = sum(not group.estimate(f"standardised_{metric}") for group in breakdown.groups.values())
-    if lacking and breakdown.worst_standardised_gap:
-        yield f"The {METRICS[metric].title} at that mix is not known for {lacking:,} of the groups, which lack a class."
-    if breakdown.unknown:
-        yield f"{breakdown.unknown:,} images are in none of these groups, for lack of a label."
+def named_groups(title: str, breakdown: Breakdown) -> dict[str, GroupScores]:
+    return {group_name(title, group): scores for group, scores in breakdown.groups.items()}
 
 
-def _describe_gap(gap: Gap, prefix: str, metric: str) -> str:
-    low, high = gap.interval
-    if metric == "mae":
-        where = f" where the truth is {gap.class_name}" if gap.class_name else ""
-        size = str(show(Estimate(gap.gap, gap.interval), METRICS[metric].number_format))
-        return f"an MAE that is {size} higher for {prefix}{gap.worst} than for {prefix}{gap.best}{where}"
-    size = f"{100 * gap.gap:.1f} points ({100 * low:.1f} to {100 * high:.1f})"
-    within = f" in the class {gap.class_name}" if gap.class_name else ""
-    return f"{size}, {prefix}{gap.worst} below {prefix}{gap.best}{within}"
+def rates_table(rates: Mapping[str, Rates]) -> ScoreTable:
+    """A row for each of some classes, or for one class in each of some groups."""
+    names = [name for name in RATE_TITLES if any(own.estimate(name) for own in rates.values())]
+    rows = {
+        row: [show(own.estimate(name), ".3f" if name in ("f1", "auc") else ".1%") for name in names]
+        for row, own in rates.items()
+    }
+    return ScoreTable([RATE_TITLES[name] for name in names], rows)
 
 
-def _text_table(title: str, members: Mapping[str, Measures], most: int = MAX_ROWS) -> str:
-    header, rows = table(members)
-    lines = [[f"  {name}", *map(str, row)] for name, row in rows.items()]
-    text = format_table([[f"  {title}", *header], *lines[:most]])
-    if len(lines) > most:
-        text += f"\n  and {len(lines) - most:,} more, in metrics.json"
-    return text
+def rates_by_class(title: str, breakdown: Breakdown) -> dict[str, ScoreTable]:
+    """A table of the groups for each class. Of two classes, one says it all."""
+    groups = named_groups(title, breakdown)
+    classes = [breakdown.positive_class] if breakdown.positive_class else list(breakdown.parity)
+    return {name: rates_table({group: own.rates[name] for group, own in groups.items()}) for name in classes}
 
 
-def as_lines(scores: Scores, *, groups: bool) -> list[str]:
-    """One label's scores for a terminal, with or without the tables of the audit, and without the small print."""
-    word = class_word(scores)
-    lines = [headline(scores), *findings(scores), _text_table(word, scores.per_class)]
-    if groups and scores.by:
-        for title, breakdown in scores.by.items():
-            lines += ["", _text_table(f"{word} × {title}", cells(breakdown), MAX_CELLS)]
-            lines += [_text_table(title, breakdown.groups), *gaps(breakdown)]
-        lines.append("")
-    return lines
+def threshold_tables(members: Mapping[str, ErrorRates]) -> dict[str, ScoreTable]:
+    """A table of some groups for each threshold, by its title."""
+    tables = {}
+    for key, errors in next(iter(members.values()), ErrorRates()).thresholds.items():
+        limit, cut = f"{errors.limit:g}", f"{errors.cut:g}"
+        header = [
+            f"under {limit}",
+            f"of those, taken for {cut} or over",
+            f"{limit} or over",
+            f"of those, taken for under {cut}",
+        ]
+        rows = {
+            name: [
+                ShownScore(f"{own.n_under:,}"),
+                show(own.estimate("under_taken_for_over")),
+                ShownScore(f"{own.n_over:,}"),
+                show(own.estimate("over_taken_for_under")),
+            ]
+            for name, own in ((name, scores.thresholds[key]) for name, scores in members.items())
+        }
+        tables[f"at {key}"] = ScoreTable(header, rows)
+    return tables

@@ -5,8 +5,6 @@ all. So each end of an interval is worked out as if there were one more identity
 would count most: the pseudo-identity. For an accuracy over one image a person, this is the Clopper-Pearson interval.
 """
 
-from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +15,6 @@ Numbers = NDArray[Any]
 TAIL = 0.025  # The chance of a miss, on each side.
 # The pseudo-identity counts as less than one if identities have many images, which are rarely all wrong, or all right.
 MIN_PSEUDO_COUNT = 0.7
-RANGE_DRAWS = 4000  # for simulating the range of several groups' values
 DIGITS = 12  # Further ones depend on the order of the rows.
 
 
@@ -147,39 +144,3 @@ class _ClusteredMean:
         variance = self.variance + share**2 * (new_class_variance - old_class_variance)
         small_sample_factor = 1 + self.concentration / (1 + self.concentration)
         return self.estimate + share * shift, variance / small_sample_factor
-
-
-def gap_interval(
-    estimates: Sequence[float], intervals: Sequence[Sequence[float]], largest_of: int = 1, widest: float = 1.0
-) -> list[float]:
-    """Return the interval of the highest of some groups' values less the lowest, which is at most `widest`.
-
-    The largest of many differences is above zero even if the groups are alike. So the lower end is the largest that
-    holds for all pairs at once (Tukey), each pair's interval being joined from its groups' (Newcombe). It is lower
-    still for a gap that was picked as the `largest_of` several.
-    """
-    values = np.array(estimates)
-    lows, highs = np.array(intervals).T
-    margins_below = values - lows
-    margins_above = highs - values
-
-    # In these matrices, an entry is for its row's group less its column's.
-    gaps = values[:, None] - values
-    widening = _multiple_comparison_factor(len(values), largest_of)
-    lower_ends = gaps - widening * np.hypot(margins_below[:, None], margins_above)
-    upper_ends = gaps + np.hypot(margins_above[:, None], margins_below)
-    is_pair = ~np.eye(len(values), dtype=bool)
-    return [max(0.0, float(lower_ends[is_pair].max())), min(widest, float(upper_ends[is_pair].max()))]
-
-
-@cache
-def _multiple_comparison_factor(groups: int, families: int) -> float:
-    """Return how many times the range of many groups' values exceeds the difference of two, by chance."""
-    if families > 1:  # Bonferroni's bound, since draws would be too few so far out.
-        comparisons = families * groups * (groups - 1) / 2
-        critical = -special.ndtri(TAIL / comparisons)
-    else:
-        noise = np.random.default_rng(0).standard_normal((RANGE_DRAWS, groups))
-        critical = np.quantile(np.ptp(noise, axis=1), 1 - 2 * TAIL) / np.sqrt(2)
-    critical_for_one_pair = -special.ndtri(TAIL)
-    return max(1.0, float(critical / critical_for_one_pair))

@@ -51,6 +51,16 @@ class Amounts(NamedTuple):
         return Amounts(self.truth[wanted], self.predicted[wanted], low, high)
 
 
+class Threshold(NamedTuple):
+    """A truth of `limit` or more is over it. A prediction of `cut` or more is taken for that."""
+
+    limit: float
+    cut: float
+
+    def __str__(self) -> str:
+        return f"{self.limit:g}" if self.cut == self.limit else f"{self.limit:g}:{self.cut:g}"
+
+
 @dataclass
 class Outcomes:
     """The true and the predicted class of each image, as indices into `classes`, and what else is known of it.
@@ -66,6 +76,7 @@ class Outcomes:
     probabilities: NDArray[np.float32] | None = None  # image, class
     groups: dict[str, Column] = field(default_factory=dict)  # The attributes that scores are broken down by.
     amounts: Amounts | None = None
+    thresholds: Sequence[Threshold] = ()  # At which the errors of the amounts are counted.
 
     @classmethod
     def of_amounts(cls, amounts: Amounts, identities: Ints, groups: dict[str, Column]) -> "Outcomes":

@@ -1,12 +1,10 @@
-"""The scores of all of a model's labels at a glance, and the whole of some scores as text."""
-
-from collections.abc import Iterator
+"""The scores of all of a model's labels at a glance."""
 
 from dist_train.scores import formatting
+from dist_train.scores.audit import JOIN
 from dist_train.scores.formatting import ScoreTable, ShownScore, show, show_metric
 from dist_train.scores.metrics import METRICS
 from dist_train.scores.types import Estimate, Scores
-from shards.common.text import format_table
 
 FEW_LABELS = 4  # Of more, only the overview is shown at first.
 MOST_NAMED = 8
@@ -54,23 +52,15 @@ def means(scores: Scores) -> dict[str, ShownScore]:
     }
 
 
+def lone_titles(scores: Scores) -> list[str]:
+    """The parts of the audit that are by one label, and not by an intersection."""
+    return [title for title in scores.by if JOIN not in title]
+
+
 def headline(scores: Scores) -> str:
     listed = ", ".join(f"{title} {shown}" for title, shown in means(scores).items())
     subject = f"{len(scores.labels)} labels" if len(scores.labels) > 1 else scores.label
     return f"{subject} on {scores.split}: {listed}" if listed else f"{subject} on {scores.split}"
-
-
-def findings(scores: Scores) -> Iterator[str]:
-    """What a reader must not miss, over all the labels."""
-    cells = {name: own.surest_worst_group for name, own in scores.labels.items() if own.surest_worst_group}
-    worst_first = sorted(cells, key=lambda name: (cells[name].accuracy is not None, cells[name].interval[1]))
-    for name in worst_first[:FEW_LABELS]:
-        yield f"Worst group for {name}: {formatting.describe_cell(cells[name])}."
-    guessed = [name for name, own in scores.labels.items() if own.beats_guessing is False]
-    if guessed:
-        yield f"Not clearly better than guessing: {', '.join(guessed)}."
-    for name, reason in scores.labels_not_scored.items():
-        yield f"{name} was not scored. {reason}"
 
 
 def small_print(scores: Scores) -> list[str]:
@@ -84,19 +74,3 @@ def small_print(scores: Scores) -> list[str]:
     if len(others) > MOST_NAMED:
         others = ["Some labels have further notes, in metrics.json."]
     return [*shared, *others]
-
-
-def as_text(scores: Scores, *, groups: bool = True) -> str:
-    """The scores for a terminal, with or without the tables of the audit."""
-    if not scores.labels:
-        return "\n".join([*formatting.as_lines(scores, groups=groups), *formatting.small_print(scores)])
-    lines = []
-    if len(scores.labels) <= FEW_LABELS:
-        for own in scores.labels.values():
-            lines += [*formatting.as_lines(own, groups=groups), ""]
-    lines.append(headline(scores))
-    for header, rows in tables(scores):
-        lines.append(
-            format_table([["  label", *header], *([f"  {name}", *map(str, row)] for name, row in rows.items())])
-        )
-    return "\n".join([*lines, *findings(scores), *small_print(scores)])

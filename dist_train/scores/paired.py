@@ -11,28 +11,27 @@ from dist_train.scores.intervals import mean_interval
 from dist_train.scores.metrics import METRICS, RowNumbers, values_of
 from dist_train.scores.outcomes import Outcomes, partition
 from dist_train.scores.overview import FEW_LABELS
-from dist_train.scores.types import Interval, Record
+from dist_train.scores.types import Difference, PairedBreakdown, Record
 from shards.common.text import format_table
 from shards.groups import Ints
 
 Pair = tuple[Outcomes, Outcomes]  # Of the same images, in the same order, and with the same identities.
+BY_GROUP = {  # The title of each score of a `PairedBreakdown`, and the metric in whose format it is shown.
+    "worst_group_accuracy": ("worst group's accuracy", "accuracy"),
+    "equalised_odds_gap": ("equalised-odds gap", "accuracy"),
+    "demographic_parity_gap": ("demographic-parity gap", "accuracy"),
+    "worst_group_mae": ("worst group's MAE", "mae"),
+    "mae_gap": ("gap in MAE", "mae"),
+}
 
 
-class Difference(Record):
-    """One score of two models, and the second's less the first's."""
-
-    first: float
-    second: float
-    difference: float
-    interval: Interval
-
-    def row(self, name: str, metric: str) -> list[str]:
-        """An error is shown as it is, and a share in points."""
-        number_format = fitted(METRICS[metric].number_format, [self.first, self.second])
-        scale, change_format = (1, f"+{number_format}") if METRICS[metric].is_size else (100, "+.1f")
-        difference, low, high = (format(scale * value, change_format) for value in (self.difference, *self.interval))
-        first, second = (format(value, number_format) for value in (self.first, self.second))
-        return [name, first, second, f"{difference} ({low} to {high})"]
+def _row(scores: Difference, name: str, metric: str) -> list[str]:
+    """An error is shown as it is, and a share in points."""
+    number_format = fitted(METRICS[metric].number_format, [scores.first, scores.second])
+    scale, change_format = (1, f"+{number_format}") if METRICS[metric].is_size else (100, "+.1f")
+    difference, low, high = (format(scale * value, change_format) for value in (scores.difference, *scores.interval))
+    first, second = (format(value, number_format) for value in (scores.first, scores.second))
+    return [name, first, second, f"{difference} ({low} to {high})"]
 
 
 class PairedScores(Record):
@@ -50,6 +49,7 @@ class PairedScores(Record):
     mae: Difference | None = None  # This and the next are for a number.
     within_5: Difference | None = None
     per_class: dict[str, Difference]  # The accuracy of each class, or the MAE in each band of true values.
+    by: dict[str, PairedBreakdown] = {}
     mean_accuracy: Difference | None = None  # Over several labels of classes.
     labels: dict[str, "PairedScores"] = {}
 
@@ -62,23 +62,38 @@ class PairedScores(Record):
         unit = "difference, in points for shares" if has_numbers else "difference in points"
         rows = [["", *names, f"{unit} (95% interval)"]]
         if not self.labels:
-            return [*rows, *self._rows("")]
+            return [*rows, *self._rows(""), *self._audit_rows("")]
         if self.mean_accuracy:
-            rows.append(self.mean_accuracy.row("mean accuracy", "accuracy"))
+            rows.append(_row(self.mean_accuracy, "mean accuracy", "accuracy"))
         for name, scores in self.labels.items():
             own = list(scores._rows(f"{name}: "))
             rows += own if with_classes or len(self.labels) <= FEW_LABELS else own[:1]
+            rows += scores._audit_rows(f"{name}: ")
         return rows
 
     def _rows(self, prefix: str) -> Iterator[list[str]]:
         metrics = ["mae", "within_5"] if self.mae else ["accuracy", "balanced_accuracy"]
         for metric in metrics:
-            yield getattr(self, metric).row(prefix + METRICS[metric].title, metric)
+            yield _row(getattr(self, metric), prefix + METRICS[metric].title, metric)
         for name, difference in self.per_class.items():
-            yield difference.row(f"  MAE at {name}" if self.mae else f"  {name}", metrics[0])
+            yield _row(difference, f"  MAE at {name}" if self.mae else f"  {name}", metrics[0])
+
+    def _audit_rows(self, prefix: str) -> Iterator[list[str]]:
+        for by, breakdown in self.by.items():
+            for field, (title, metric) in BY_GROUP.items():
+                if scores := getattr(breakdown, field):
+                    yield _row(scores, f"{prefix}{title}, by {by}", metric)
+
+    def _verdicts(self) -> Iterator[str]:
+        """Whether each gap in the errors has really changed."""
+        for by, breakdown in self.by.items():
+            field = "mae_gap" if self.mae else "equalised_odds_gap"
+            low, high = getattr(breakdown, field).interval
+            verdict = "has shrunk" if high < 0 else "has grown" if low > 0 else "has not been shown to change"
+            yield f"By {by}, the {BY_GROUP[field][0]} {verdict}."
 
     def notes(self) -> list[str]:
-        notes = []
+        notes = [] if self.labels else list(self._verdicts())
         if self.accuracy and not self.labels:
             of_first, of_second = self.only_first_right, self.only_second_right
             notes.append(f"The first alone is right on {of_first:,}, the second alone on {of_second:,}.")
@@ -89,7 +104,8 @@ class PairedScores(Record):
                     f"Left out{name and f' of {name}'}, as the other lacks them: {of_first:,} images of the first and "
                     f"{of_second:,} of the second."
                 )
-        return [*notes[: FEW_LABELS + 1], "The intervals cover the choice of test images, not that of a training seed."]
+        notes = notes[: FEW_LABELS + 1] if self.labels else notes
+        return [*notes, "The intervals cover the choice of test images, not that of a training seed."]
 
     def as_text(self) -> str:
         return "\n".join([self.heading(), format_table(self.table()), *self.notes()])

@@ -3,6 +3,7 @@
 A field that was never set is absent from the file, as are those that earlier releases did not write.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -17,6 +18,15 @@ class Estimate(NamedTuple):
     interval: Interval | None
 
 
+def as_fields(estimates: Mapping[str, Estimate | None]) -> dict[str, Any]:
+    """The fields `<name>` and `<name>_interval` of each score that there is."""
+    fields: dict[str, Any] = {}
+    for name, found in estimates.items():
+        if found:
+            fields[name], fields[f"{name}_interval"] = found
+    return fields
+
+
 class Record(BaseModel):
     """A part of a JSON file of results."""
 
@@ -25,6 +35,11 @@ class Record(BaseModel):
     def as_dict(self) -> dict[str, Any]:
         """The record as its file has it."""
         return self.model_dump(by_alias=True, exclude_unset=True)
+
+    def estimate(self, metric: str) -> Estimate | None:
+        """The score of that name, or None if these images have none."""
+        value = getattr(self, metric)
+        return None if value is None else Estimate(value, getattr(self, f"{metric}_interval"))
 
 
 class Measures(Record):
@@ -58,13 +73,49 @@ class Measures(Record):
         """The one by which groups are compared."""
         return "accuracy" if self.mae is None else "mae"
 
-    def estimate(self, metric: str) -> Estimate | None:
-        """The score of that name, or None if these images have none."""
-        value = getattr(self, metric)
-        return None if value is None else Estimate(value, getattr(self, f"{metric}_interval"))
+
+class Rates(Record):
+    """One class against all the others."""
+
+    recall: float | None = None
+    recall_interval: Interval | None = None
+    false_positive_rate: float | None = None
+    false_positive_rate_interval: Interval | None = None
+    precision: float | None = None
+    precision_interval: Interval | None = None
+    selection_rate: float | None = None
+    selection_rate_interval: Interval | None = None
+    f1: float | None = None
+    f1_interval: Interval | None = None
+    auc: float | None = None
+    auc_interval: Interval | None = None
 
 
-class GroupScores(Measures):
+class ThresholdErrors(Record):
+    """The errors of a predicted number at a limit. A prediction of `cut` or more is taken for one over the `limit`."""
+
+    limit: float
+    cut: float
+    n_under: int
+    n_over: int
+    under_taken_for_over: float | None = None
+    under_taken_for_over_interval: Interval | None = None
+    over_taken_for_under: float | None = None
+    over_taken_for_under_interval: Interval | None = None
+
+
+class ErrorRates(Record):
+    """What all the images, and each group of them, have besides their `Measures`."""
+
+    rates: dict[str, Rates] = {}  # By class. This and the macro averages are only for classes.
+    macro_f1: float | None = None
+    macro_f1_interval: Interval | None = None
+    macro_auc: float | None = None
+    macro_auc_interval: Interval | None = None
+    thresholds: dict[str, ThresholdErrors] = {}  # Only for a number.
+
+
+class GroupScores(ErrorRates, Measures):
     """The scores of one group of an audit, and of each class within it."""
 
     per_class: dict[str, Measures] = {}
@@ -90,9 +141,23 @@ class Gap(Record):
     interval: Interval
     best: str
     worst: str
+    by: str | None = None
 
 
-class Breakdown(Record):
+class Parity(Record):
+    """How far the groups' rates lie apart: the highest less the lowest, and the lowest over the highest."""
+
+    equalised_odds_gap: float | None = None
+    equalised_odds_gap_interval: Interval | None = None
+    equalised_odds_ratio: float | None = None
+    equalised_odds_ratio_interval: Interval | None = None
+    demographic_parity_gap: float | None = None
+    demographic_parity_gap_interval: Interval | None = None
+    demographic_parity_ratio: float | None = None
+    demographic_parity_ratio_interval: Interval | None = None
+
+
+class Breakdown(Parity):
     """The audit by one label, or by an intersection of labels."""
 
     worst_group: WorstCell | None = None
@@ -104,6 +169,8 @@ class Breakdown(Record):
     classes_left_out: list[str] = []
     worst_gap: Gap | None = None
     worst_standardised_gap: Gap | None = None
+    positive_class: str | None = None  # Of two classes, the one that the ratios are of.
+    parity: dict[str, Parity] = {}  # By class.
 
 
 class CalibrationBin(Record):
@@ -136,11 +203,12 @@ class Account(Record):
     without_seen_identities: Measures | None = None
 
 
-class Scores(Account, Measures):
+class Scores(ErrorRates, Account, Measures):
     """All of an evaluation: the content of metrics.json."""
 
     worst_group: WorstCell | None = None
     surest_worst_group: WorstCell | None = None
+    surest_gap: Gap | None = None  # Within a class, of all parts of the audit.
     classes: list[str]  # For a number, the bands of its true values.
     per_class: dict[str, Measures]
     error_mean: float | None = None  # This and the next two are only for classes.
@@ -171,3 +239,22 @@ class Scores(Account, Measures):
         # Whoever opens the file should meet the worst group first.
         leading = {name: content[name] for name in ("worst_group", "surest_worst_group") if name in content}
         return leading | content
+
+
+class Difference(Record):
+    """One score of two models, and the second's less the first's."""
+
+    first: float
+    second: float
+    difference: float
+    interval: Interval
+
+
+class PairedBreakdown(Record):
+    """Two models' audits by one label, or by an intersection. The first three are for classes."""
+
+    worst_group_accuracy: Difference | None = None
+    equalised_odds_gap: Difference | None = None
+    demographic_parity_gap: Difference | None = None
+    worst_group_mae: Difference | None = None
+    mae_gap: Difference | None = None

@@ -1,25 +1,23 @@
 """Filling in the settings that are left to the data and the backbone."""
 
-import re
 from collections.abc import Set
 from typing import Any
 
 from dist_train.config.sizing import affordable_images, rate_for
 from dist_train.config.training import RunSettings, TrainSettings
 from dist_train.data.index import Rows
+from dist_train.data.labels import DEMOGRAPHIC, MANY_LABELS
 from dist_train.data.loader import Loader
 from dist_train.models import backbones
 from dist_train.models.families import UNNORMALISED, Family
 from dist_train.scores.audit import is_nested
-from dist_train.tasks.groups import groups_of
+from dist_train.tasks.groups import groups_of, is_measured
 from dist_train.training.initial_weights import RANDOM
 from dist_train.training.schedule import total_steps
 
 COSINE_WARMUP = 0.15  # of the run
 SMALL_LABEL = 12  # classes
 MOST_AUDITED = 3  # labels
-MANY_LABELS = 8  # Among more, only those that describe who is shown are worth an audit by default.
-DEMOGRAPHIC = re.compile(r"(^|_)(gender|sex|male|female|race|ethnicity|skin_?(tone|type)|age|young|old)($|_)")
 
 
 def family_to_fit(settings: TrainSettings, chosen: Set[str]) -> Family | None:
@@ -39,6 +37,7 @@ def filled_in(
     splits = loader.splits.names
     values: dict[str, Any] = {
         "label": loader.labels.names,
+        "balance_by": list(loader.labels.strata.by),
         "by": _audited_labels(settings.by, loader),
         "train_splits": splits.train,
         "test_split": splits.test,
@@ -51,7 +50,9 @@ def filled_in(
     }
     if settings.warmup_steps is None:
         values["warmup_steps"] = _warmup_steps(settings, family, total_steps(epochs, len(loader), settings.max_steps))
-    if settings.select_by == "auto":
+    if settings.select_by == "auto" and settings.balance_by:
+        values["select_by"] = "worst_group"
+    elif settings.select_by == "auto":
         values["select_by"] = "accuracy" if sampling in ("prior", "shuffle") else "balanced_accuracy"
     if settings.val_images == "auto":
         values["val_images"] = affordable_images(epochs_per_validation * len(loader) * loader.batch_size)
@@ -81,10 +82,10 @@ def _audited_labels(given: list[str] | None, loader: Loader) -> list[str]:
     splits = loader.splits
     test = splits.names.test
     if given is None:
-        return _small_labels(loader, splits.rows(test) if test else splits.holdout)
+        return list(loader.labels.strata.by) or _small_labels(loader, splits.rows(test) if test else splits.holdout)
     names = [name for name in given if name != "none"]
     if names and test:
-        groups_of(loader.faces, names, splits.rows(test))
+        groups_of(loader.faces, [name for name in names if not is_measured(loader.faces, name)], splits.rows(test))
     return names
 
 

@@ -53,7 +53,7 @@ def fit(setup: Setup, request: TrainRequest, run: RunFolder, ranks: Ranks, card_
         return Publisher(run, checkpoints, metadata, card_for)
 
     saver = Saver(run, checkpoints)
-    validation = Validation(loader.labels, loader.splits.holdout, settings)
+    validation = Validation(setup.faces, loader.labels, loader.splits.holdout, settings)
     meter = Meter(schedule, settings.batch_size, setup.faces.store, ranks)
     with closing(MetricsLog(run, settings, state.step, is_main=ranks.is_main)) as metrics_log, closing(saver):
         ranks.on_main(lambda: saver.publish_with(make_publisher(), state))

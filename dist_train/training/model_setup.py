@@ -31,7 +31,8 @@ def heads_for(loader: Loader) -> list[Head]:
             head = Head(name=column.name, classes=column.classes, ordinal=column.ordinal)
             names, counts = column.classes, column.counts(rows)
         if column is labels.first:  # The sampler may draw from only some of the rows.
-            counts = loader.sampler.counts
+            class_codes = np.array([kind.class_code for kind in labels.strata.kinds])
+            counts = np.bincount(class_codes + 1, loader.sampler.counts)[1:].astype(int)
         head.counts = dict(zip(names, counts.tolist(), strict=False))
         heads.append(head)
     return heads

@@ -27,6 +27,7 @@ class _Class(NamedTuple):
     trained: int  # rows
     held_out: int
     in_a_batch: float
+    is_whole: bool  # Whether its rows have the first label and the groups.
 
 
 def outline(setup: Setup, rank_count: int, device_type: str) -> str:
@@ -38,14 +39,16 @@ def _lines(setup: Setup, rank_count: int, device_type: str) -> Iterator[str]:
     classes = _classes(loader)
     yield _describe_splits(loader.splits.names)
     yield from _on_labels(loader)
-    yield _class_table(loader.labels.first.name, classes, schedule.total_steps)
+    yield _class_table(" × ".join([loader.labels.first.name, *settings.balance_by]), classes, schedule.total_steps)
     yield f"{schedule.total_steps:,} steps of {settings.batch_size} images at most, {len(loader):,} to an epoch."
     if schedule.epochs_per_validation > 1:
         count = schedule.epochs_per_validation
         yield f"Epochs are so short that {count} count as one for validation and learning-rate decay."
     if settings.sampling == "capped":
-        labelled = [entry for entry in classes if entry.name in loader.labels.first.classes] or classes
+        labelled = [entry for entry in classes if entry.is_whole] or classes
         yield from _on_tiny_classes(labelled, are_validated=not loader.labels.strata.are_bands)
+    if settings.balance_by:
+        yield from _on_groups(loader)
     if setup.family and setup.family.rate_factor != 1:
         yield f"For {setup.family.name}, the rate is {settings.lr:g}, with a layer decay of {settings.layer_decay:g}."
     if not setup.faces.has_identities:
@@ -64,10 +67,27 @@ def _classes(loader: Loader) -> list[_Class]:
     strata = loader.labels.strata
     held_out = strata.counts(loader.splits.holdout)
     columns = loader.sampler.counts.tolist(), held_out.tolist(), loader.sampler.shares().tolist()
-    classes = list(map(_Class, strata.names, *columns))
-    if strata.has_unlabelled and not classes[-1].trained:
-        classes.pop()
-    return [entry for entry in classes if entry.trained or entry.held_out or not strata.are_bands]
+    names, are_whole = zip(*((kind.name, kind.is_whole) for kind in strata.kinds), strict=True)
+    classes = map(_Class, names, *columns, are_whole)
+    if strata.by:  # `_on_groups` names the empty cells.
+        return [entry for entry in classes if entry.trained]
+    return [
+        entry for entry in classes if entry.trained or (entry.is_whole and (entry.held_out or not strata.are_bands))
+    ]
+
+
+def _on_groups(loader: Loader) -> Iterator[str]:
+    assert loader.sampler
+    counts = dict(zip(loader.labels.strata.kinds, loader.sampler.counts.tolist(), strict=True))
+    empty = [kind.name for kind, count in counts.items() if kind.is_whole and not count]
+    if empty:
+        yield (
+            f"{len(empty):,} cell(s) have no training image, so the group still tells the model something of the "
+            f"class: {'; '.join(empty[:MOST_LABELS])}."
+        )
+    lacking = sum(count for kind, count in counts.items() if kind.lacks_group)
+    if lacking:
+        yield f"{lacking / sum(counts.values()):.0%} of the rows have no group. They keep that share of each batch."
 
 
 def _on_labels(loader: Loader) -> Iterator[str]:
@@ -114,7 +134,8 @@ def _on_further_labels(loader: Loader) -> Iterator[str]:
 
 
 def _names(classes: list[_Class]) -> str:
-    return ", ".join(entry.name for entry in classes[:MOST_NAMED])
+    names = [entry.name for entry in classes[:MOST_NAMED]]
+    return ("; " if any(", " in name for name in names) else ", ").join(names)
 
 
 def _describe_splits(splits: SplitNames) -> str:

@@ -79,6 +79,8 @@ def check_same_run(run: RunFolder, settings: TrainSettings, total_steps: int, fi
     if not run.exists():
         return
     config = run.config()  # Even with nothing to lose, someone else's config.yaml is refused.
+    if config.refitted_by:
+        raise InputError(f"{run.path} was made by `facetrain refit`, and cannot be trained on. Use another --out.")
     if not has_begun(run):
         return
     before = config.settings
@@ -88,6 +90,8 @@ def check_same_run(run: RunFolder, settings: TrainSettings, total_steps: int, fi
         return differences(before, {name: value for name, value in now.items() if name in names})
 
     problems = changes_in(now.keys() - FREE_ON_RESUME)
+    if settings.select_by == "worst_group" and not settings.balance_by:  # Then these groups choose the model.
+        problems += changes_in({"by"})
     if config.data_fingerprint != fingerprint:
         problems.append(f"--data holds other shards than {before['data']} did")
     if bool(before["feature_cache"]) != bool(now["feature_cache"]):

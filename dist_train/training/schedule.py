@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from dist_train.config.sections import ScheduleSettings
+from dist_train.config.sizing import MOST_VIEWS
 from dist_train.data.sampling.sampler import Sampler
 from dist_train.training.checkpoints import TrainerState
 
@@ -20,11 +21,13 @@ def epochs_per_validation(sampler: Sampler, batch_size: int, epochs: int | None 
     """
     steps_in_one_pass = int(sampler.counts.sum()) // batch_size
     to_be_long_enough = max(1, min(SHORT_EPOCH, steps_in_one_pass) // sampler.steps_per_epoch)
-    if not epochs or sampler.sampling not in ("balanced", "capped"):
+    if not epochs or not (sampler.balances_groups or sampler.sampling in ("balanced", "capped")):
         return to_be_long_enough
     present = sampler.counts > 0
     steps_for_every_row = (sampler.counts[present] / sampler.shares()[present]).max()
     to_cover_the_data = math.ceil(COVERAGE * steps_for_every_row / (epochs * sampler.steps_per_epoch))
+    if sampler.balances_groups:  # A model that has learned the smallest cell by heart gains nothing more from it.
+        to_cover_the_data = min(to_cover_the_data, MOST_VIEWS // epochs)
     return max(to_be_long_enough, to_cover_the_data)
 
 

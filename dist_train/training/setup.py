@@ -76,6 +76,7 @@ def _prepare_rank(request: TrainRequest, ranks: Ranks, backend: str, fixed: Fixe
     loader = Loader(faces, loader_settings, "train", *place, fixed.split_version, numbers_as_classes=as_classes)
     _check_learnable(loader)
     _check_column_names(loader)
+    loader.labels.require_groups_in(loader.rows, "training")
     if settings.schedule == "plateau" and not len(loader.splits.holdout):
         raise InputError("--schedule plateau watches validation, and no rows can be spared for it. Use `step`.")
 

@@ -8,12 +8,16 @@ import numpy as np
 import torch
 
 from dist_train.config.training import RunSettings
+from dist_train.data.faces import FaceSet
 from dist_train.data.index import Rows
-from dist_train.data.labels import Labels, Strata
+from dist_train.data.labels import Labels
+from dist_train.data.strata import Strata
 from dist_train.models.metadata import Calibration
 from dist_train.runtime.ranks import Ranks
+from dist_train.scores.audit import group_codes
 from dist_train.scores.held_out import HeldOutAccuracy, HeldOutError
 from dist_train.tasks.calibration import calibrate
+from dist_train.tasks.groups import groups_of
 from dist_train.tasks.inference import computed_for
 from dist_train.tasks.target import split_outputs
 from dist_train.tasks.task import Task
@@ -54,7 +58,7 @@ class Validated(NamedTuple):
 class Validation:
     """The held-out rows of a run, or a fixed sample of them, and each label's metric on those that have it."""
 
-    def __init__(self, labels: Labels, holdout: Rows, settings: RunSettings) -> None:
+    def __init__(self, faces: FaceSet, labels: Labels, holdout: Rows, settings: RunSettings) -> None:
         strata = labels.strata
         self._settings = settings
         self._names = labels.names
@@ -64,16 +68,25 @@ class Validation:
         self._truth = labels.truth(self._rows).T
         self._is_known = ~np.isnan(self._truth)
 
+        by = settings.balance_by or (settings.by if settings.select_by == "worst_group" else None)
+        groups = groups_of(faces, by, self._rows) if by and self.has_rows else None
+
         self._metrics: dict[int, HeldOutAccuracy | HeldOutError] = {}  # By the position of each label that has rows.
         for head in np.flatnonzero(self._is_known.any(axis=1)).tolist():
             column = labels.columns[head]
             truth, weights = self._truth[head, self._is_known[head]], self._weights[self._is_known[head]]
+            own_groups = None
+            if groups:
+                others = {name: group for name, group in groups.items() if name != column.name}
+                own_groups = group_codes(others)[self._is_known[head]] if others else np.zeros(len(truth), int)
             if labels.are_numbers[head]:
-                self._metrics[head] = HeldOutError(truth, weights)
+                self._metrics[head] = HeldOutError(truth, weights, own_groups)
             else:
                 counts = column.counts(column.known(holdout))
                 ignore_tiny = settings.sampling == "capped"
-                self._metrics[head] = HeldOutAccuracy(truth.astype(int), weights, counts, ignore_tiny=ignore_tiny)
+                self._metrics[head] = HeldOutAccuracy(
+                    truth.astype(int), weights, counts, own_groups, ignore_tiny=ignore_tiny
+                )
 
     @property
     def has_rows(self) -> bool:

@@ -164,7 +164,14 @@ def _add_class(table: Table, label: str, info: LabelInfo, name: str, is_in_row: 
 
 
 def _read(paths: Sequence[Path]) -> list[Table]:
-    return [table for path in paths for table in read_tables(path, {*HEADER_KEYS, "source"})]
+    """A table with only a header changes nothing. `inspect` writes one where it has found nothing."""
+    tables = []
+    for path in paths:
+        found = read_tables(path, {*HEADER_KEYS, "source"}, may_be_empty=True)
+        if not found:
+            log.warning(f"{path} has no rows, and so changes nothing.")
+        tables += found
+    return tables
 
 
 def _with_a_column_for_each_label(table: Table) -> Table:

@@ -20,7 +20,9 @@ _NOT_TABLES = {
 }
 
 
-def read_tables(path: Path, keys: Collection[str], content: bytes | None = None) -> list[Table]:
+def read_tables(
+    path: Path, keys: Collection[str], content: bytes | None = None, *, may_be_empty: bool = False
+) -> list[Table]:
     """Read the table in a file, or those in a workbook's sheets. `content` is given for a file in an archive.
 
     In a text file or a sheet, a column that is named in `keys` tells the header from any title above it.
@@ -36,7 +38,7 @@ def read_tables(path: Path, keys: Collection[str], content: bytes | None = None)
         del content  # A large table is not held three times over.
         tables = [_read_text_table(text, path, keys)]
     tables = [table.without_empty_rows() for table in tables]
-    if not any(map(len, tables)):
+    if not may_be_empty and not any(map(len, tables)):
         raise NotAboutImages(f"{name} has no rows.")
     return [table for table in tables if len(table)]
 

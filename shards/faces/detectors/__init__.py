@@ -15,6 +15,7 @@ class Face(NamedTuple):
     score: float
     tilt: float = 0.0  # Degrees, clockwise, of the line through the eyes.
     eye_height: float = 0.0  # Of the eyes above the middle of the box, as a share of its longer side.
+    turn: float = 0.0  # How far the nose lies to one side of the eyes' middle, in distances between the eyes.
 
 
 def load_detector(name: str, threshold: float) -> Any:

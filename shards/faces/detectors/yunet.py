@@ -101,11 +101,13 @@ class YuNet:
         faces = []
         for index in cv2.dnn.NMSBoxes(boxes.tolist(), scores.tolist(), 0.0, MAX_OVERLAP):
             box = Box(*map(round, boxes[index].tolist()))
-            x0, y0, x1, y1 = landmarks[index, :4].tolist()  # The two eyes.
+            x0, y0, x1, y1, nose_x, nose_y = landmarks[index, :6].tolist()  # The two eyes, and the nose.
             tilt = math.degrees(math.atan2(y1 - y0, x1 - x0))
             _, centre_y, *log_sides = raw_boxes[index].tolist()
             eye_height = (centre_y - (y0 + y1) / 2) / math.exp(max(log_sides))
-            faces.append(Face(box, float(scores[index]), tilt, eye_height))
+            along_eyes = (nose_x - (x0 + x1) / 2) * (x1 - x0) + (nose_y - (y0 + y1) / 2) * (y1 - y0)
+            turn = along_eyes / ((x1 - x0) ** 2 + (y1 - y0) ** 2 or 1)
+            faces.append(Face(box, float(scores[index]), tilt, eye_height, turn))
         return faces
 
     def _run(self, pixels: Pixels) -> list[NDArray[np.float32]]:

@@ -196,7 +196,7 @@ def test_the_worst_cell_leads_where_the_groups_own_accuracies_point_the_other_wa
         for number in range(count)
     ]
     path = table(tmp_path / "p.csv", ["sex", "label", "predicted"], [*rows, ["other", "yes", "no"]])
-    lines = cli("evaluate", "--predictions", path, "--by", "sex", "--out", tmp_path / "p").splitlines()
+    said = cli("evaluate", "--predictions", path, "--by", "sex", "--out", tmp_path / "p")
     found = read_json(tmp_path / "p/metrics.json")
     assert {key: found["worst_group"][key] for key in ("class", "group", "n", "accuracy")} == {
         "class": "yes",
@@ -204,12 +204,15 @@ def test_the_worst_cell_leads_where_the_groups_own_accuracies_point_the_other_wa
         "n": 1,
         "accuracy": 0,
     }
-    assert "class yes where sex is other" in lines[1] and "class yes where sex is man, accuracy 25.0%" in lines[2]
+    *_, how_good, whom_it_fails, limits = said.splitlines()
+    assert "Always answering “no” would get 86.6%" in how_good
+    assert "For class yes, it is right for 25.0%" in whom_it_fails and "sex = man, against 82.0%" in whom_it_fails
+    assert "too small to judge: the lowest score is on class yes where sex = other" in limits
     audit = found["by"]["sex"]
     assert audit["groups"]["woman"]["per_class"]["yes"]["accuracy"] == 0.82
     gap = audit["worst_class_gap"]
     assert (gap["class"], gap["best"]) == ("yes", "woman") and gap["interval"][0] > 0.25
-    assert "class yes where sex is man" in (tmp_path / "p/scores.html").read_text()
+    assert whom_it_fails in (tmp_path / "p/scores.html").read_text().partition("<table")[0]
 
 
 def test_classes_and_groups_that_look_like_other_things_survive_reading_back(tmp_path):
@@ -250,7 +253,7 @@ def test_a_subject_column_is_the_identity(tmp_path):
 def test_a_model_that_gives_one_answer_is_said_to_have_learned_nothing(tmp_path):
     rows = [["ab"[number % 10 == 0], "a"] for number in range(500)]
     said = cli("evaluate", "--predictions", table(tmp_path / "p.csv", ["label", "pred"], rows), "--out", tmp_path / "p")
-    assert "learned nothing beyond the class shares" in said.splitlines()[1]
+    assert "learned nothing beyond the class shares" in said
     assert score(table(tmp_path / "p.csv", ["label", "pred"], [[truth, truth] for truth, _ in rows]))["beats_guessing"]
 
 

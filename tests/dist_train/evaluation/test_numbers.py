@@ -53,7 +53,9 @@ def test_scores_match_scikit_learns(patchy_run):
 def test_scoring_the_predictions_again_gives_the_same(patchy_run, age_run):
     for run in (patchy_run, age_run):
         first = read_json(run / "test/metrics.json")
-        by = facetrain.evaluate(predictions=run / "test/predictions.csv", by=["side", "tint"]).metrics
+        by = facetrain.evaluate(
+            predictions=run / "test/predictions.csv", by=["side", "tint"], thresholds=[18, "18:25"]
+        ).metrics
         for name, own in first.get("labels", {"age": first}).items():
             again = by.get("labels", {"age": by})[name]
             assert without_accounts(again) | {"by": 0} == without_accounts(own) | {"by": 0}

@@ -7,7 +7,8 @@ from sklearn import calibration, metrics
 
 from dist_train.scores.assess import assess
 from dist_train.scores.audit import audit, worst_cells
-from dist_train.scores.intervals import gap_interval, mean_interval
+from dist_train.scores.contrasts import gap_interval
+from dist_train.scores.intervals import mean_interval
 from dist_train.scores.outcomes import Column, Outcomes
 from dist_train.scores.types import Account
 from shards.errors import InputError

@@ -1,0 +1,1 @@
+"""Looking through a shard set for what is wrong with it."""
