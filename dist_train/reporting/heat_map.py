@@ -47,7 +47,8 @@ def _patch(cell: Measures | None, largest_error: float) -> Patch | None:
     if not cell:
         return None
     if cell.mae is None:
-        text, heat = f"{cell.accuracy:.0%}", 1 - (cell.accuracy or 0)
+        heat = 1 - (cell.accuracy or 0)
+        text = f"{cell.accuracy:.1%}" if 0 < heat <= 0.005 else f"{cell.accuracy:.0%}"  # 100% must mean no mistake.
     else:
         text, heat = format(cell.mae, fitted(".2f", [largest_error])), min(1.0, cell.mae / largest_error)
     return Patch(text, show_metric(cell, cell.main_metric), cell.n, heat, cell.n < FEW_IMAGES)

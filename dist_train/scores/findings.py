@@ -224,13 +224,15 @@ def gaps(title: str, breakdown: Breakdown) -> Iterator[str]:
     found = {
         f"The widest gap within a {word}": breakdown.worst_class_gap,
         f"With the same share of each {word} in every group, the gap": breakdown.worst_standardised_gap,
-        f"Over all images, where each group's share of each {word} counts too, the gap": breakdown.worst_gap,
     }
     shown = {subject: gap for subject, gap in found.items() if gap and gap.interval[0]}
     for subject, gap in shown.items():
         yield f"{subject} is {_describe_gap(title, gap, metric)}."
-    if not shown and breakdown.worst_gap:
-        yield f"No gap in {name} between these groups is shown beyond chance."
+    if not shown and breakdown.worst_gap:  # Beside those, it would only confuse: it may point the other way.
+        yield f"No gap in {name} within a {word} is shown beyond chance."
+        if breakdown.worst_gap.interval[0]:
+            subject = f"The groups' shares of each {word} may explain why, over all images, the gap"
+            yield f"{subject} is {_describe_gap(title, breakdown.worst_gap, metric)}."
     yield from _on_parity(breakdown)
     if breakdown.worst_standardised_gap and breakdown.classes_left_out:
         yield f"The standardised {name} leaves out {_named(breakdown.classes_left_out)}, which some groups lack."
@@ -244,7 +246,7 @@ def gaps(title: str, breakdown: Breakdown) -> Iterator[str]:
 def _describe_gap(title: str, gap: Gap, metric: str) -> str:
     estimate = Estimate(gap.gap, gap.interval)
     size = in_points(estimate) if metric == "accuracy" else f"{show(estimate, METRICS[metric].number_format)} in MAE"
-    within = f", in {gap.class_name}" if gap.class_name is not None else ""
+    within = f", {'in the class' if metric == 'accuracy' else 'at'} {gap.class_name}" if gap.class_name is not None else ""
     return f"{size}{within}: worst where {group_name(title, gap.worst)}, and best where {group_name(title, gap.best)}"
 
 
