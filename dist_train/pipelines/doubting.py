@@ -40,7 +40,7 @@ class Doubts(NamedTuple):
 def doubts(faces: FaceSet, data: str, settings: InspectSettings, ranks: Ranks) -> Doubts:
     assert settings.run
     model = StoredModel.open(Path(settings.run))
-    scoring = EvaluateSettings(data=data, face_ratio=settings.face_ratio, class_map=settings.class_map)
+    scoring = EvaluateSettings(data=data, loader="cpu", face_ratio=settings.face_ratio, class_map=settings.class_map)
     selection = _all_splits(model, faces, scoring, settings.label)
     predict = partial(
         predict_rows, image_size=model.metadata.preprocessing.image_size, faces=faces, settings=scoring, ranks=ranks

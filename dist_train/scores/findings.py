@@ -246,7 +246,8 @@ def gaps(title: str, breakdown: Breakdown) -> Iterator[str]:
 def _describe_gap(title: str, gap: Gap, metric: str) -> str:
     estimate = Estimate(gap.gap, gap.interval)
     size = in_points(estimate) if metric == "accuracy" else f"{show(estimate, METRICS[metric].number_format)} in MAE"
-    within = f", {'in the class' if metric == 'accuracy' else 'at'} {gap.class_name}" if gap.class_name is not None else ""
+    place = "in the class" if metric == "accuracy" else "at"
+    within = "" if gap.class_name is None else f", {place} {gap.class_name}"
     return f"{size}{within}: worst where {group_name(title, gap.worst)}, and best where {group_name(title, gap.best)}"
 
 
