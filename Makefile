@@ -10,6 +10,7 @@ demo: .venv/.base
 	$(BIN)/facetrain demo --out demo
 
 test: lint .venv/.opencv5 .venv/.gradcam
+	$(BIN)/python -m compileall -q dist_train facetrain shards  # Or, where Python caches nothing, each process would.
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 quick: .venv/.dev .venv/.gradcam

@@ -3,14 +3,14 @@
 A `backbone` is the name that a user gives, and a `name` is that of its architecture, as `architecture` returns it.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
 
@@ -33,6 +33,7 @@ BACKBONES = {
     "googlenet": "googlenet",
 }
 VGGS = ("vgg16", "vggface")
+LONGEST_WAIT = 7 * 24 * 3600  # seconds
 HUB_FILE = "model.safetensors"  # What timm's repositories on Hugging Face call their weights.
 
 
@@ -102,10 +103,22 @@ def pretrained_file(name: str, *, download: bool = True) -> Path:
         with suppress(Exception):
             return Path(hf_hub_download(repository, HUB_FILE, local_files_only=True))
     try:
-        return Path(hf_hub_download(repository, HUB_FILE, local_files_only=not download))
+        with _waiting_no_longer_than_a_socket_can():
+            return Path(hf_hub_download(repository, HUB_FILE, local_files_only=not download))
     except Exception as error:
         url = f"https://huggingface.co/{repository}/resolve/main/{HUB_FILE}"
         raise unreachable(f"timm/{name}", filename, url, error) from None
+
+
+@contextmanager
+def _waiting_no_longer_than_a_socket_can() -> Iterator[None]:
+    """Sites set HF_HUB_ETAG_TIMEOUT to years, to mean no limit. Connecting then fails with an OverflowError."""
+    seconds = constants.HF_HUB_ETAG_TIMEOUT
+    constants.HF_HUB_ETAG_TIMEOUT = min(seconds, LONGEST_WAIT)
+    try:
+        yield
+    finally:
+        constants.HF_HUB_ETAG_TIMEOUT = seconds
 
 
 def create(

@@ -1,6 +1,7 @@
 """Loading a file of weights into a network, and refusing a file that does not fit it."""
 
 import sys
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 from timm.models import VGG
 
+from dist_train.models.old_files import read_old_file
 from dist_train.models.published import PUBLISHED
 from dist_train.models.tensors import Tensors
 from shards.errors import InputError
@@ -38,7 +40,7 @@ def _read_state(path: Path) -> Tensors:
     if not path.is_file():
         raise InputError(f"The weights file {path} does not exist.")
     try:
-        content: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        content = _read_file(path)
         wrapped = content.get("state_dict", content)
         state = {key.removeprefix("module."): value for key, value in wrapped.items()}
     except Exception as error:
@@ -48,6 +50,12 @@ def _read_state(path: Path) -> Tensors:
     # A run of ours that had a new head keeps its backbone under `trunk`.
     trunk_state = {key.removeprefix("trunk."): value for key, value in state.items() if key.startswith("trunk.")}
     return trunk_state or state
+
+
+def _read_file(path: Path) -> Any:
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    return torch.load(path, "cpu", weights_only=True) if zipfile.is_zipfile(path) else read_old_file(path)
 
 
 def _adapt_to_network(state: Tensors, network: Any, name: str) -> Tensors:

@@ -9,6 +9,7 @@ from dist_train.scores.overview import lone_titles
 from dist_train.scores.types import Measures, Scores
 
 MOST_ROWS, MOST_COLUMNS = 30, 16
+SURE_ENOUGH = 0.2  # An accuracy whose interval is no wider says something, however few its images.
 
 
 class Patch(NamedTuple):
@@ -51,4 +52,6 @@ def _patch(cell: Measures | None, largest_error: float) -> Patch | None:
         text = f"{cell.accuracy:.1%}" if 0 < heat <= 0.005 else f"{cell.accuracy:.0%}"  # 100% must mean no mistake.
     else:
         text, heat = format(cell.mae, fitted(".2f", [largest_error])), min(1.0, cell.mae / largest_error)
-    return Patch(text, show_metric(cell, cell.main_metric), cell.n, heat, cell.n < FEW_IMAGES)
+    low, high = cell.accuracy_interval or (0, 1)
+    is_thin = cell.n < FEW_IMAGES and high - low > SURE_ENOUGH
+    return Patch(text, show_metric(cell, cell.main_metric), cell.n, heat, is_thin)

@@ -1,5 +1,7 @@
 """VGG-Face and GoogLeNet, from generated files with the published keys, against independent forward passes."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import torchvision
@@ -7,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from dist_train.models import backbones
+from dist_train.models.old_files import read_old_file
 from shards.errors import InputError
 
 VGG_BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # Each block's channels, and its number of layers.
@@ -91,3 +94,21 @@ def test_a_file_that_is_not_the_published_one_needs_to_be_named(tmp_path, monkey
     monkeypatch.setenv("FACETRAIN_WEIGHTS", str(tmp_path))
     with pytest.raises(InputError, match="is not the published file"):
         backbones.pretrained_file("vggface")
+
+
+def test_a_file_of_the_old_format_is_read_whole_and_runs_no_code(tmp_path):
+    shared = torch.arange(24.0).view(4, 6)
+    state = {"turned": shared.T, "part": shared[1:3, 2:], "count": torch.tensor(7), "own": nn.Parameter(shared.half())}
+    torch.save({"state_dict": state, "epoch": 3}, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_old_file(tmp_path / "old.pth"), state)
+
+    class Harmful:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    torch.save({"weight": Harmful()}, tmp_path / "bad.pth", _use_new_zipfile_serialization=False)
+    (tmp_path / "short.pth").write_bytes((tmp_path / "old.pth").read_bytes()[:-5])
+    for name in ("bad.pth", "short.pth"):
+        with pytest.raises(InputError, match="nor a PyTorch file of plain tensors"):
+            backbones.create("test_resnet", 2, 32, weights=tmp_path / name)
+    assert not (tmp_path / "ran").exists()

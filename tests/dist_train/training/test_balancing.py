@@ -115,7 +115,7 @@ def test_balancing_mends_the_worst_group_and_compare_shows_it(skewed_set, plain_
     validations = {
         line["step"]: line["val_worst_group"] for line in metric_lines(tmp_path) if "val_worst_group" in line
     }
-    assert read_json(tmp_path / "result.json")["model_step"] == max(validations, key=validations.get)
+    assert validations[read_json(tmp_path / "result.json")["model_step"]] == max(validations.values())
     assert sum(StoredModel.open(tmp_path).metadata.labels[0].counts.values()) == 1000
     assert "By side, the equalised-odds gap has shrunk" in cli("compare", plain_run, tmp_path)
     assert "is another run: --balance-by" in cli("train", *flags, status=2)
