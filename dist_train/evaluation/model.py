@@ -88,6 +88,7 @@ def _accounts(
                 raise
             left_out[truth.target.name] = str(reason)
             continue
+        account.has_identities = faces.has_identities
         account.data_fingerprint = faces.fingerprint
         account.model_step = metadata.step
         accounts[truth.head] = account

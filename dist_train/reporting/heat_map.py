@@ -38,8 +38,8 @@ def heat_map(scores: Scores, title: str | None = None) -> HeatMap | None:
     columns = [name for name, own in scores.per_class.items() if own.n]
     if not 1 < len(rows) <= MOST_ROWS or len(columns) > MOST_COLUMNS:
         return None
-    cells = [cell for row in rows.values() for cell in row.values() if cell.mae is not None]
-    largest_error = max((cell.mae or 0 for cell in [c for c in cells if c.n >= FEW_IMAGES] or cells), default=0) or 1
+    errors = [cell.mae or 0 for row in rows.values() for cell in row.values() if cell.n >= FEW_IMAGES]
+    largest_error = max([*errors, scores.constant_mae or 0]) or 1  # So a small error is pale, even if none is larger.
     patches = {group: [_patch(row.get(name), largest_error) for name in columns] for group, row in rows.items()}
     return HeatMap(columns, patches)
 

@@ -98,6 +98,11 @@ def _weakest_class(scores: Scores) -> str:
     return max(scores.per_class, key=lambda name: _badness(scores.per_class[name]))
 
 
+def _where_weakest(scores: Scores) -> str:
+    name = _weakest_class(scores)
+    return f"It is weakest on {_images_of(scores, name)}, where it {_does(scores.per_class[name])}."
+
+
 class _ShownGap(NamedTuple):
     """A gap whose interval leaves out zero."""
 
@@ -178,8 +183,7 @@ def _whom_it_fails(scores: Scores) -> Iterator[str]:
         if (cell.by, cell.group, cell.class_name) != (gap.by, gap.worst, gap.class_name):
             yield f"It most surely does badly on {_on_cell(scores, cell)}."
     elif len(scores.per_class) > 1:
-        name = _weakest_class(scores)
-        yield f"It is weakest on {_images_of(scores, name)}, where it {_does(scores.per_class[name])}."
+        yield _where_weakest(scores)
     if not shown:
         yield _no_gap([scores])
 
@@ -192,6 +196,9 @@ def _whom_they_fail(labels: Sequence[Scores]) -> Iterator[str]:
         extent = f", at {len(gaps)} of the labels" if len(gaps) > MOST_GAPS else ""
         widest = " ".join(gap.sentence for _, gap in gaps[:MOST_GAPS])
         yield f"{_verdict(is_sure=gaps[0][1].is_sure)}{extent}. {widest}"
+    for own in labels:
+        if own.mae is not None and len(own.per_class) > 1 and len(labels) <= FEW_LABELS:
+            yield _where_weakest(own)
     of_classes = [(own, _weakest_class(own)) for own in labels if own.mae is None]
     if of_classes:
         own, name = max(of_classes, key=lambda pair: _badness(pair[0].per_class[pair[1]]))
@@ -202,7 +209,8 @@ def _whom_they_fail(labels: Sequence[Scores]) -> Iterator[str]:
 
 def _limits(labels: Sequence[Scores]) -> str:
     scores = max(labels, key=lambda own: own.n)
-    people = f" of {scores.identities:,} people" if scores.identities and scores.identities < scores.n else ""
+    people_recur = scores.has_identities is not False and (scores.identities or scores.n) < scores.n
+    people = f" of {scores.identities:,} people" if people_recur else ""
     left_out = sum(scores.not_scored.values())
     text = f"This rests on {counted(scores.n, 'image')}{people} in {scores.split}"
     text += f"; {left_out:,} more could not be scored." if left_out else "."

@@ -110,10 +110,12 @@ def small_print(scores: Scores) -> list[str]:
     """How the intervals were made, and the notes."""
     if scores.identities is None:  # Scores of format 1 have no intervals.
         return scores.notes
-    if scores.identities < scores.n:
-        basis = f"from resampling the {scores.identities:,} identities"
-    else:
+    if scores.identities == scores.n:
         basis = "which takes each image to show a different person"
+    elif scores.has_identities is False:
+        basis = "which takes each photo, with its copies, to show a different person"
+    else:
+        basis = f"from resampling the {scores.identities:,} identities"
     return [f"Beside each score is its 95% interval, {basis}.", *scores.notes]
 
 

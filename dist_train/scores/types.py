@@ -195,6 +195,7 @@ class Account(Record):
     split: str
     not_scored: dict[str, int]  # By reason.
     notes: list[str]
+    has_identities: bool | None = None  # Of a shard set. Without them, only copies of a photo count as one person.
     overlap_checked: bool | None = None
     identity_overlap: IdentityOverlap | None = None
     data_fingerprint: str | None = None

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import facetrain
-from dist_train.scores.assess import assess
+from dist_train.reporting.heat_map import heat_map
+from dist_train.scores.assess import assess, assess_together
 from dist_train.scores.findings import summary
-from dist_train.scores.outcomes import Column, Outcomes
+from dist_train.scores.formatting import small_print
+from dist_train.scores.outcomes import Amounts, Column, Outcomes
 from dist_train.scores.parity import positive_class
 from dist_train.scores.types import Account
 
@@ -59,3 +61,30 @@ def test_a_fair_model_is_rarely_said_to_fail_a_group():
 )
 def test_the_positive_class_is_not_the_absence(classes, positive):
     assert positive_class(classes) == positive
+
+
+def ages_missed_among_the_old(*, has_identities=True):
+    """200 images, in pairs of one identity. The young are off by 2, and twenty old ones by 20."""
+    truth = np.array([15.0] * 90 + [45.0] * 90 + [75.0] * 20)
+    predicted = truth - np.where(truth > 70, 20, 2)
+    groups = {"g": Column(["a", "b"], np.arange(200) % 2)}
+    outcomes = Outcomes.of_amounts(Amounts(truth, predicted), np.arange(200) // 2, groups)
+    return outcomes, Account(label="age", split="test", not_scored={}, notes=[], has_identities=has_identities)
+
+
+@pytest.mark.parametrize("has_identities", [True, False])
+def test_people_are_counted_only_where_the_data_names_them(has_identities):
+    scores = assess(*ages_missed_among_the_old(has_identities=has_identities))
+    assert ("of 100 people" in summary(scores)[-1]) == has_identities
+    assert ("the 100 identities" in small_print(scores)[0]) == has_identities
+
+
+def test_a_number_among_several_labels_has_its_weakest_band_named():
+    labels = {"age": ages_missed_among_the_old(), "other": ages_missed_among_the_old()}
+    said = " ".join(summary(assess_together(labels, {})))
+    assert re.search(r"It is weakest on age = 7\S+, where it is off by 20.00", said)
+
+
+def test_a_small_error_is_pale_though_no_full_cell_has_a_larger_one():
+    young, _, old = heat_map(assess(*ages_missed_among_the_old())).rows["everyone"]
+    assert young.heat < 0.25 and old.heat == 1
