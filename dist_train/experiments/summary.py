@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from dist_train.experiments import findings
 from dist_train.experiments.definition import Study
 from dist_train.experiments.folder import LAST_LAYER, SCORED_ON, ExperimentFolder, ExperimentPlan
 from dist_train.experiments.table import ERROR, PAPER, TIME, StudyTable
@@ -27,6 +28,7 @@ class StudyView(NamedTuple):
     """What is shown of a study."""
 
     title: str
+    sentences: list[str]
     table: StudyTable
     notes: list[str]
     figure: str | None  # A data URL.
@@ -119,7 +121,8 @@ def _write_study(folder: ExperimentFolder, plan: ExperimentPlan, key: str, timin
     table = StudyTable(study, rows, scores, timings.milliseconds)
     _write_tables(folder.path / "tables", key, table)
     chart = _write_charts(folder.path / "figures", key, table)
-    return StudyView(study.title or key, table, list(_notes(study, table, scores, timings.device)), chart)
+    notes = list(_notes(study, table, scores, timings.device))
+    return StudyView(study.title or key, findings.summary(table), table, notes, chart)
 
 
 def _write_tables(folder: Path, key: str, table: StudyTable) -> None:

@@ -158,6 +158,26 @@ def _on_cell(scores: Scores, cell: WorstCell) -> str:
     return f"{_images_of(scores, cell.class_name)} where {group_name(cell.by, cell.group)}, {verdict} {images}"
 
 
+class WeakSpot(NamedTuple):
+    """The images on which a model most surely does badly."""
+
+    metric: str
+    badness: float  # Comparable only for one metric.
+    text: str
+
+
+def weakest_spot(scores: Scores) -> WeakSpot | None:
+    """A cell of class × group, or a class if no groups were compared. Of several labels, the first is taken."""
+    if cell := scores.surest_worst_group:
+        low, high = cell.interval
+        return WeakSpot(scores.main_metric, -high if scores.mae is None else low, f"for {_on_cell(scores, cell)}")
+    if len(scores.per_class) < 2:
+        return None
+    name = _weakest_class(scores)
+    own = scores.per_class[name]
+    return WeakSpot(scores.main_metric, _badness(own), f"for {_images_of(scores, name)}, it {_does(own)}")
+
+
 def _no_gap(labels: Sequence[Scores]) -> str:
     """That no gap is shown does not show that there is none."""
     parts = [(title, own.by[title]) for own in labels for title in lone_titles(own)]

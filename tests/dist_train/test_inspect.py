@@ -9,7 +9,8 @@ from dist_train.data.faces import FaceSet
 from dist_train.data.qualities import Qualities
 from dist_train.inspecting.suspects import mistakes_of, suspects_of
 from dist_train.scores.outcomes import Amounts, Outcomes
-from tests.support import TINY, blob, cli, contents, csv_rows, index_of, read_json, save
+from dist_train.training.cross_fitting import CrossFitting
+from tests.support import TINY, Program, blob, cli, contents, csv_rows, index_of, launcher, read_json, save
 
 WRONG_PEOPLE = {3, 50, 88}
 WRONG_PHOTOS = {f"{person}_1.jpg" for person in (7, 20, 41, 95)}
@@ -162,3 +163,24 @@ def test_any_audit_can_be_cut_by_what_is_measured(run, shard_set, tmp_path):
         read_json(theirs.path / "metrics.json")["by"]["exposure"]["groups"]["darkest third"]["accuracy"]
         == groups["darkest third"]["accuracy"]
     )
+
+
+@pytest.mark.slow
+def test_two_ranks_and_an_interrupted_search_find_the_same_suspects(flawed, tmp_path, monkeypatch):
+    run = tmp_path / "run"
+    cli("train", "--data", flawed, "--out", run, *TINY, "--label", "side", "--max-steps", 60, "--lr", 0.002)
+    flags = ["inspect", flawed, "--run", run, "--out"]
+    Program([*launcher(2, program=["-m", "dist_train"]), *flags, tmp_path / "two"]).finish()
+
+    def stopping_at_the_last(fitting, fold, original=CrossFitting.trained_without):
+        if fold == fitting.folds[-1]:
+            raise KeyboardInterrupt
+        return original(fitting, fold)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(CrossFitting, "trained_without", stopping_at_the_last)
+        facetrain.inspect(flawed, run=run, out=tmp_path / "resumed")
+    assert len(list((tmp_path / "resumed/.folds").iterdir())) == 2
+    cli(*flags, tmp_path / "resumed")
+    for out in ("two", "resumed"):
+        assert {row["source"] for row in csv_rows(tmp_path / out / "suspects.csv")} == WRONG_PHOTOS | {"'=copy.jpg"}

@@ -1,5 +1,7 @@
 """--balance-by, --select-by worst_group, and `refit`."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -192,6 +194,18 @@ def test_an_experiment_shows_plain_balanced_and_refitted_side_by_side(skewed_set
         [by, layer] for by in ("none", "side") for layer in ("as trained", "refitted")
     ]
     assert all(title in table[0] for title in ("worst group, by side", "equalised-odds gap, by side", "macro AUC"))
+    opening = (tmp_path / "out/report.html").read_text().partition("<table")[0]
+    plain = "with balance by = none, last layer = as trained"
+    assert re.search(f"“worst group, by side” ranges from [^<]*? {plain} to ", opening)
+    assert re.search(f"clearest weakness is that of the model {plain}: for [^<]* where side = ", opening)
+
+
+@pytest.mark.slow
+def test_refitting_on_two_ranks_gives_the_same_model(plain_run, tmp_path):
+    alone = facetrain.refit(plain_run, balance_by="side", out=tmp_path / "alone")
+    command = [*launcher(2, program=["-m", "dist_train"]), "refit", plain_run, "--balance-by", "side"]
+    Program([*command, "--out", tmp_path / "two"]).finish()
+    assert read_json(tmp_path / "two/test/metrics.json")["confusion"] == alone.scores.confusion
 
 
 def test_a_cell_that_is_never_learned_does_not_make_all_models_tie():
