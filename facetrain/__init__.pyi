@@ -330,7 +330,7 @@ def inspect(
     out: StrPath,
     run: StrPath | None = None,
     label: str | Sequence[str] | None = None,
-    folds: int = 3,
+    folds: int = 5,
     face_ratio: float | None = None,
     class_map: StrPath | None = None,
 ) -> Inspection:

@@ -121,7 +121,7 @@ class InspectSettings(Settings):
     run: PathName | None = Field(None, description="also look for mistakes and wrong labels, with this run's model")
     label: list[str] = Field([], description="with --run: of its labels, those to check (default: all)")
     folds: Annotated[int, AfterValidator(_not_one)] = Field(
-        3, ge=0, le=10, description="with --run: models to train, to check its own training rows; 0 leaves those out"
+        5, ge=0, le=10, description="with --run: models to train, to check its own training rows; 0 leaves those out"
     )
     face_ratio: float | None = Field(
         None, gt=0, le=2, description="with --run: how much of a crop the face spans, where that is unknown"

@@ -68,10 +68,10 @@ def test_wrong_labels_are_found_in_training_rows_too_and_by_person_and_combine_t
     cli("train", "--data", flawed, "--out", run, *TINY, "--label", "tint", "side", "--max-steps", 60, "--lr", 0.002)
     before = contents(run)
     said = cli("inspect", flawed, "--run", run, "--out", tmp_path / "found")
-    assert contents(run) == before and "Model 3 of 3" not in cli(
+    assert contents(run) == before and "Model 5 of 5" not in cli(
         "inspect", flawed, "--run", run, "--out", tmp_path / "found"
     )
-    assert "3 models are trained" in said
+    assert "5 models are trained" in said
 
     suspects = csv_rows(tmp_path / "found/suspects.csv")
     of_people = {(f"{person}_{photo}.jpg", "tint") for person in WRONG_PEOPLE for photo in range(5)}
@@ -169,7 +169,7 @@ def test_any_audit_can_be_cut_by_what_is_measured(run, shard_set, tmp_path):
 def test_two_ranks_and_an_interrupted_search_find_the_same_suspects(flawed, tmp_path, monkeypatch):
     run = tmp_path / "run"
     cli("train", "--data", flawed, "--out", run, *TINY, "--label", "side", "--max-steps", 60, "--lr", 0.002)
-    flags = ["inspect", flawed, "--run", run, "--out"]
+    flags = ["inspect", flawed, "--run", run, "--folds", 3, "--out"]
     Program([*launcher(2, program=["-m", "dist_train"]), *flags, tmp_path / "two"]).finish()
 
     def stopping_at_the_last(fitting, fold, original=CrossFitting.trained_without):
@@ -179,7 +179,7 @@ def test_two_ranks_and_an_interrupted_search_find_the_same_suspects(flawed, tmp_
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(CrossFitting, "trained_without", stopping_at_the_last)
-        facetrain.inspect(flawed, run=run, out=tmp_path / "resumed")
+        facetrain.inspect(flawed, run=run, folds=3, out=tmp_path / "resumed")
     assert len(list((tmp_path / "resumed/.folds").iterdir())) == 2
     cli(*flags, tmp_path / "resumed")
     for out in ("two", "resumed"):
