@@ -72,7 +72,7 @@ class StudyTable:
         for other_axes, lines in lines_by_other_axes.items():
             self.lines += lines
             if study.mean_over and len(lines) > 1:
-                self.lines.append(_mean(lines[0].labels | {study.mean_over: "mean"}, lines))
+                self.lines.append(_mean(lines, study.mean_over))
                 confusion = _summed_confusion(lines)
                 if confusion:
                     self.confusions[", ".join([*other_axes, f"summed over {study.mean_over}"])] = confusion
@@ -204,8 +204,9 @@ def _plus_minus_cell(panel: str, value: float, spread: float, number_format: str
     return Cell(panel, (value, value - spread, value + spread), ShownScore(text), number_format)
 
 
-def _mean(labels: dict[str, str], lines: Sequence[Line]) -> Line:
+def _mean(lines: Sequence[Line], axis: str) -> Line:
     """A mean of only some of the folds would pass for that of all, so there is none until all are there."""
+    labels = lines[0].labels | {axis: "mean"}
     if not all(line.images for line in lines):
         return Line(labels, None, {})
     cells = {}
@@ -214,7 +215,8 @@ def _mean(labels: dict[str, str], lines: Sequence[Line]) -> Line:
             values = [line.cells[name].numbers[0] for line in lines]
             standard_error = statistics.stdev(values) / len(values) ** 0.5
             cells[name] = _plus_minus_cell(first.panel, statistics.fmean(values), standard_error, first.number_format)
-    return Line(labels, sum(line.images or 0 for line in lines), cells)
+    counts = [line.images or 0 for line in lines]
+    return Line(labels, max(counts) if axis == "seed" else sum(counts), cells)  # Seeds share their test images.
 
 
 def _summed_confusion(lines: Sequence[Line]) -> Confusion | None:

@@ -208,3 +208,4 @@ def test_an_experiment_tabulates_each_label(patchy_set, tmp_path):
     *runs, mean = csv_rows(tmp_path / "e/tables/results.csv")
     maes = [read_json(tmp_path / "e/runs" / run["folder"] / "test/metrics.json")["mae"] for run in runs]
     assert float(mean["age: MAE"]) == pytest.approx(np.mean(maes)) and "side: balanced accuracy" in mean
+    assert mean["images"] == runs[0]["images"]
