@@ -33,7 +33,7 @@ def code_with_output(language):
 
 def shape(line):
     """A line without what differs between machines: its numbers, and which class is worst or predicted."""
-    line = re.sub(r"[-+]?\d[\d,.]*(e-\d+)?", "0", line)
+    line = re.sub(r"[-+]?\d+(,\d{3})*(\.\d+)?(e-\d+)?", "0", line)
     return re.sub(r"\s+", " ", re.sub(r"\b(glasses|hat|mask|none)\b", "CLASS", line)).strip()
 
 
@@ -64,6 +64,7 @@ def test_the_python_runs_in_a_jupyter_kernel(installed, tmp_path, monkeypatch):
     (kernel / "kernel.json").write_text(json.dumps({"argv": command, "display_name": "wheel", "env": ENV}))
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
     monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.delenv("HF_HUB_ETAG_TIMEOUT", raising=False)  # The loop calls timm, which fails on a huge one.
 
     cells = code_with_output("python")
     (loop,) = (text for kind, text in blocks("loader.md") if kind == "python")
