@@ -18,7 +18,7 @@ class Installation(NamedTuple):
 
     def run(self, *command, cwd, status=0):
         environment = {"PATH": f"{self.python.parent}:/usr/bin:/bin", "PYTHONPATH": ""}
-        return Program(command, environment, cwd=cwd).finish(status)
+        return Program(command, environment, cwd=cwd).finish(status, seconds=600)  # The demo takes minutes.
 
 
 @pytest.fixture(scope="session")
