@@ -25,12 +25,14 @@ from shards.common import files
 from shards.datasets import LABEL_SEPARATOR, open_dataset
 from shards.format import INDEX, WORK, Framing, LabelInfo, Manifest, Shard, ShardSet, Summary
 from shards.settings import BuildSettings
+from tests.forked import Forked
 from tests.in_turn import SEPARATOR
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 BIN = Path(sys.executable).parent
 ENV = {"PATH": f"{BIN}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
+FORKED_PYTHON = "forked-python"  # As the first word of a command; see forked.py.
 TINY_NETWORK = ["--backbone", "timm/test_convnext", "--weights", "none"]  # It has no BatchNorm and no dropout.
 TINY_STEPS = ["--image-size", 32, "--batch-size", 16, "--precision", "fp32", "--patience", 0]
 TINY = [*TINY_NETWORK, *TINY_STEPS]
@@ -77,11 +79,12 @@ def free_port():
 
 
 def launcher(ranks, config="cpu", program=("dist_train/main.py",)):
+    """The start of a command for `Program`."""
     if ranks == 1 and config == "cpu":
-        return [sys.executable, *program]
+        return [FORKED_PYTHON, *program]
     config_file = f"launch/{config}.yaml"
     how = ["--config_file", config_file, "--num_processes", ranks, "--main_process_port", free_port()]
-    return ["accelerate-launch", *how, *program]  # `accelerate launch` would first import timm, for another command.
+    return [FORKED_PYTHON, "-m", "accelerate.commands.launch", *how, *program]
 
 
 def in_turn(commands, ranks, config="cpu"):
@@ -99,17 +102,16 @@ def patched(folder, code, ranks=2):
 class Program:
     """A real process, with all that it starts."""
 
-    def __init__(self, command, env=(), **options):
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            list(map(str, command)),
-            cwd=options.pop("cwd", ROOT),
-            env={**os.environ, **ENV, **dict(env)},
-            stdout=self._log,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            **options,
-        )
+    def __init__(self, command, env=(), cwd=ROOT, **options):
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        words = list(map(str, command))
+        env = {**os.environ, **ENV, **dict(env)}
+        if words[0] == FORKED_PYTHON:
+            self.process = Forked(words[1:], env, cwd, self._log.name)
+        else:
+            self.process = subprocess.Popen(
+                words, cwd=cwd, env=env, stdout=self._log, stderr=subprocess.STDOUT, start_new_session=True, **options
+            )
 
     @property
     def output(self):
@@ -120,6 +122,10 @@ class Program:
             parent = psutil.Process(self.process.pid)
             return [parent, *parent.children(recursive=True)]
         return []
+
+    def ranks(self):
+        """The processes that a launcher has started, in their order."""
+        return sorted(psutil.Process(self.process.pid).children(), key=lambda rank: (rank.create_time(), rank.pid))
 
     def until(self, condition, seconds=240):
         deadline = time.monotonic() + seconds
@@ -143,12 +149,6 @@ class Program:
 
     def finish_each(self):
         return self.finish().split(SEPARATOR)
-
-
-def rank_of(run, rank):
-    """The process of one rank of the job that is writing `run`."""
-    ours = (found for found in psutil.process_iter(["cmdline"]) if str(run) in (found.info["cmdline"] or ()))
-    return next(found for found in ours if found.environ().get("RANK") == str(rank))
 
 
 def index_of(folder):

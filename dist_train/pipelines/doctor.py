@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import importlib.util
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -92,8 +91,6 @@ def _deepspeed() -> str:
     tried = subprocess.run([sys.executable, "-c", "import deepspeed"], capture_output=True, text=True)
     if tried.returncode:
         raise FacetrainError(tried.stderr.strip().rpartition("\n")[2])
-    if not torch.cuda.is_available() and not shutil.which("c++"):
-        raise FacetrainError("on a CPU it compiles an extension at first use, and there is no C++ compiler")
     return f"{importlib.metadata.version('deepspeed')} imports"
 
 
@@ -126,7 +123,7 @@ def doctor(data: str | None) -> Iterator[Finding]:
         "CUDA": (_cuda, CUDA_REMEDY),
         "NCCL": (_nccl, "Run again with NCCL_DEBUG=INFO, and set NCCL_SOCKET_IFNAME in slurm/site.sh."),
         "DALI": (_dali, f"Install the `{dali_extra()}` extra in place of any other DALI, or use --loader cpu."),
-        "DeepSpeed": (_deepspeed, "Install g++ and reinstall the `deepspeed` extra, or use --engine ddp."),
+        "DeepSpeed": (_deepspeed, "Reinstall the `deepspeed` extra, or use --engine ddp."),
         "weights": (_weights, "Mend FACETRAIN_WEIGHTS, then run `facetrain fetch`."),
         "data": (partial(_data, data), ""),
     }

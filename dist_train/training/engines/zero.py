@@ -20,6 +20,22 @@ from dist_train.training.engines.base import Engine, EngineState, summed
 from dist_train.training.engines.exchange import Exchange
 from dist_train.training.engines.plan import StepPlan
 
+USABLE_EXTENSIONS = "__compatible_ops__"  # Its name in `deepspeed.ops`.
+
+
+@contextmanager
+def _compiling_no_extension() -> Iterator[None]:
+    """On a CPU, DeepSpeed would spend minutes on compiling an all-reduce that only its inference engine calls."""
+    names = vars(deepspeed.ops)
+    probed = names.get(USABLE_EXTENSIONS)
+    names[USABLE_EXTENSIONS] = {}
+    try:
+        yield
+    finally:
+        del names[USABLE_EXTENSIONS]  # It is then probed for when it is asked for.
+        if probed:
+            names[USABLE_EXTENSIONS] = probed
+
 
 class ZeroEngine(Engine):
     """ZeRO stages 1 to 3. The plan has DeepSpeed's `zero_optimization`, and the settings decide all the rest."""
@@ -43,7 +59,8 @@ class ZeroEngine(Engine):
             "steps_per_print": 10**15,
         }
         # ZeRO flattens weights in their plain order, so only the activations are channels-last here.
-        self._engine = deepspeed.initialize(model=task, optimizer=self.optimizer, config=config)[0]
+        with _compiling_no_extension():
+            self._engine = deepspeed.initialize(model=task, optimizer=self.optimizer, config=config)[0]
         self._exchange = Exchange([], task.statistics().values(), settings, ranks) if ranks.count > 1 else None
 
     def _step(self, inputs: Inputs) -> torch.Tensor:

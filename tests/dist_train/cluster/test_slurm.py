@@ -8,10 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
-from tests.support import ENV, ROOT, TINY, cli, contents, csv_rows, losses, rank_of, read_json
+from tests.support import ENV, ROOT, TINY, cli, contents, csv_rows, losses, read_json
 from tools import local_slurm
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
@@ -91,6 +92,12 @@ def unbroken(submit, tmp_path_factory):
     said = submit(folder).ends("COMPLETED")
     assert "2 rank(s) on 2 node(s)" in said and "with 2 process(es)" in said and "Requeueing" not in said
     return folder / "my run"
+
+
+def rank_of(run, rank):
+    """The process of one rank of the job that is writing `run`."""
+    ours = (found for found in psutil.process_iter(["cmdline"]) if str(run) in (found.info["cmdline"] or ()))
+    return next(found for found in ours if found.environ().get("RANK") == str(rank))
 
 
 def assert_same_run(run, unbroken):

@@ -61,7 +61,7 @@ def test_ctrl_c_saves_and_exits_and_a_second_job_is_refused_meanwhile(shard_set,
 def test_a_dead_rank_ends_the_job_with_a_failure(shard_set, tmp_path):
     job = Program([*launcher(2), "--data", shard_set, "--out", tmp_path, *LONG])
     job.until(lambda: "step 3/" in job.output)
-    ranks = [member for member in job.family() if "RANK" in member.environ()]
+    ranks = job.ranks()
     ranks[-1].kill()
     job.finish(status=1, seconds=30)
     assert not any(member.is_running() for member in ranks)

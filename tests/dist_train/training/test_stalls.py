@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.servers import FileServer
-from tests.support import TINY, Program, cli, launcher, losses, patched, rank_of
+from tests.support import TINY, Program, cli, launcher, losses, patched
 
 pytestmark = pytest.mark.slow
 PATIENCE = {"FACETRAIN_PATIENCE": "8"}
@@ -26,7 +26,7 @@ def test_a_stopped_rank_is_named_and_the_job_saves_and_ends(shard_set, tmp_path)
     flags = ["--data", shard_set, "--out", tmp_path, *LONG]
     job = Program([*launcher(2), *flags], PATIENCE)
     job.until(lambda: "step 10/" in job.output)
-    main, stopped = rank_of(tmp_path, 0), rank_of(tmp_path, 1)
+    main, stopped = job.ranks()
     stopped.suspend()
     job.until(lambda: not main.is_running())
     stopped.kill()  # The launcher would, half a minute later.
