@@ -419,6 +419,7 @@ def experiment(
     *,
     data: StrPath | Sequence[StrPath] | Mapping[str, StrPath],
     grid: str | Sequence[str] | Mapping[str, Any] | None = None,
+    labels: StrPath | Sequence[StrPath] | None = None,
     out: StrPath,
     studies: str | Sequence[str] | None = None,
     parallel: int | None = None,
@@ -491,11 +492,13 @@ def experiment(
 ) -> Experiment:
     """Do a grid of runs, each in a process of its own, and tabulate them. The same call carries on.
 
-    `name` is `vmer-paper`, `adience-cv`, `celeba-worst-group` or a YAML file. `data` is a shard set, or a dict of those
-    that the experiment names. `grid` is a dict of axes that replace its own or are added, such as
-    `{"seed": [0, 1, 2]}`. Any setting of `train` holds for every run.
+    `name` is `utkface-age`, `celeba-attributes`, `celeba-worst-group`, `fairface`, `vmer-paper`, `adience-cv` or a YAML
+    file. `data` is a shard set, or a dict of those that the experiment names; the first four also take the dataset as
+    it was downloaded. `grid` is a dict of axes that replace its own or are added, such as `{"seed": [0, 1, 2]}`. Any
+    setting of `train` holds for every run.
 
     Keywords:
+        labels: a download's label files or split lists, if they are elsewhere
         out: the experiment's folder; the same command carries on
         studies: only these of its tables (default: all)
         parallel: runs at a time, shared out over the GPUs (default: one each)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from dist_train.cli import commands
 from dist_train.cli.flags import add_flags
 from dist_train.config import commands as sections
+from dist_train.config import templates
 from dist_train.config.fields import SettingInfo, settings_of
 from dist_train.config.training import TrainSettings
 from dist_train.experiments.definition import ExperimentSettings
@@ -120,7 +121,7 @@ def _add_training_commands(top: Parser) -> None:
 
     experiment = _command(top, commands.experiment)
     experiment.add_argument(
-        "name", metavar="NAME|FILE", help="vmer-paper, adience-cv, celeba-worst-group, or a YAML file"
+        "name", metavar="NAME|FILE", help=f"{', '.join(templates.built_in('experiments'))}, or a YAML file"
     )
     add_flags(experiment, settings_of(ExperimentSettings))
     add_flags(experiment, settings_of(TrainSettings, leaving_out=["data", "out"]), from_recipe=True)

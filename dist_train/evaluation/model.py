@@ -15,7 +15,7 @@ from dist_train.models.store import StoredModel
 from dist_train.runs import evaluations
 from dist_train.runtime.hardware import inference_batch_size
 from dist_train.runtime.ranks import Ranks
-from dist_train.scores.assess import assess, assess_together
+from dist_train.scores.assess import assess, assess_together, mean_over_labels
 from dist_train.scores.metrics import headline
 from dist_train.scores.outcomes import Column, Outcomes
 from dist_train.scores.types import Account, Scores
@@ -53,13 +53,16 @@ def score_model(
     def score_and_write() -> Scores:
         truths = [truth for truth in predicted.truths if truth.head in accounts]
         labels = {}
+        with_seen = []
         for truth in truths:
             outcomes = outcomes_of(truth, by_head[truth.head], predicted.identities, groups)
+            with_seen.append(outcomes)
             account = accounts[truth.head]
             _add_other_readings(account, outcomes, is_scored[truth.is_known], is_known_person[truth.is_known])
             labels[truth.target.name] = outcomes.only(is_scored[truth.is_known]), account
         if selection.is_of_several:
             scores = assess_together(labels, left_out, settings.thresholds)
+            _add_mean_with_seen(scores, with_seen)
         else:
             scores = assess(*labels.popitem()[1], settings.thresholds)
         if out:
@@ -142,6 +145,12 @@ def _add_other_readings(account: Account, outcomes: Outcomes, is_scored: Mask, i
     is_stranger = is_scored & ~is_known_person
     if 0 < is_stranger.sum() < is_scored.sum():
         account.without_seen_identities = headline(outcomes.only(is_stranger))
+
+
+def _add_mean_with_seen(scores: Scores, with_seen: Sequence[Outcomes]) -> None:
+    if scores.mean_accuracy is not None and any(own.with_seen for own in scores.labels.values()):
+        mean = mean_over_labels([outcomes for outcomes in with_seen if not outcomes.amounts], balanced=False)
+        scores.mean_accuracy_with_seen, scores.mean_accuracy_with_seen_interval = mean
 
 
 def _write_predictions(

@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, fi
 
 from dist_train.config import templates
 from dist_train.config.yaml_files import read_mapping, setting_name, settings_in
-from shards.common.options import FolderName, Settings, ValueHint
-from shards.errors import InputError, unknown_name
+from shards.common.options import FolderName, PathName, Settings, ValueHint
+from shards.errors import InputError, unknown_name, without_secrets
+from shards.settings import BuildSettings
 
 Measure = Literal[
     "accuracy",
@@ -22,6 +23,7 @@ Measure = Literal[
     "range_coverage",
     "macro_f1",
     "macro_auc",
+    "worst_class",
     "worst_group",
     "equalised_odds_gap",
     "demographic_parity_gap",
@@ -49,8 +51,10 @@ class Study(Settings):
     grid: dict[str, Annotated[list[Any], CommaSeparated, Field(min_length=1)]] = {}
     score_on: Annotated[list[str], CommaSeparated] = []
     refit_by: Annotated[list[str], CommaSeparated] = []  # Each run is also shown as `refit` mends it for these.
+    row_per_label: bool = False  # Each label of a run has a row, in place of columns.
     mean_over: Annotated[str, BeforeValidator(setting_name)] | None = None
     columns: Annotated[list[Measure], CommaSeparated, Field(min_length=1)] = ["accuracy", "balanced_accuracy"]
+    whole_split: bool = False  # Score the whole test split, as papers do, and beside that the images not seen before.
     paper: list[dict[str, str]] = []  # Some of a row's labels, and what the paper `reports` for it.
     note: str = ""
 
@@ -72,10 +76,31 @@ class Study(Settings):
         return [{setting_name(key): value for key, value in entry.items()} for entry in entries]
 
 
+class SplitList(Settings):
+    """A published file that says which images belong to a split."""
+
+    url: str
+    sha256: str
+
+
+class Dataset(Settings):
+    """A public dataset: how it is built from its download, and what the published protocol has of it."""
+
+    build: dict[str, Any]  # Settings of `shards build`.
+    split_lists: list[SplitList] = []
+    sizes: dict[str, Annotated[int, Field(ge=1)]] = {}  # The images of each split.
+
+    @field_validator("build")
+    @classmethod
+    def _check_build(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return BuildSettings.model_validate(settings_in(values)).model_dump(exclude_unset=True)
+
+
 class Definition(Study):
     """An experiment's file. It is one study itself or, if it has `studies`, holds their defaults."""
 
     studies: dict[str, Study] = {}
+    datasets: dict[str, Dataset] = {}  # By the names that `data` and `score_on` use.
     departures: list[str] = []  # How the experiment differs from the paper that it follows.
 
     def all_studies(self) -> dict[str, Study]:
@@ -98,8 +123,9 @@ class ExperimentSettings(Settings):
     """The flags of `facetrain experiment`, other than those that it passes on to training."""
 
     data: list[Annotated[str, ValueHint("[NAME=]DIR")]] = Field(
-        description="NAME=DIR for each shard set that it names; a lone DIR if there is only one"
+        description="NAME=DIR for each dataset that it names, or a lone DIR; a shard set, or a benchmark's download"
     )
+    labels: list[PathName] = Field([], description="a download's label files or split lists, if they are elsewhere")
     out: FolderName = Field(description="the experiment's folder; the same command carries on")
     studies: list[str] = Field([], description="only these of its tables (default: all)")
     grid: list[Annotated[str, ValueHint("SETTING=A,B")]] = Field(
@@ -119,6 +145,18 @@ class ExperimentSettings(Settings):
         return options
 
 
+def named_values(flag: str, given: list[str]) -> dict[str, Any]:
+    """Read the words of a flag that takes NAME=VALUE pairs."""
+    pairs = {}
+    for pair in given:
+        name, _, value = pair.partition("=")
+        if not name or not value or name in pairs:
+            shown = without_secrets(" ".join(given))
+            raise InputError(f"{flag} takes NAME=VALUE pairs with different names, and got: {shown}")
+        pairs[name] = value
+    return pairs
+
+
 def read_definition(name: str) -> tuple[Definition, Path]:
     """Read and check the experiment that `name` stands for, a built-in one or a file. Return it with its path."""
     path = _find_definition(name)
@@ -132,9 +170,9 @@ def read_definition(name: str) -> tuple[Definition, Path]:
         definition = Definition.model_validate({key: value for key, value in content.items() if value is not None})
     except ValidationError as error:
         raise InputError(f"{path}, {_describe_first_error(error)}.") from None
-    for study in definition.studies:
-        if not re.fullmatch(r"\w[\w -]{0,63}", study):
-            raise InputError(f"{path}: the study {study!r} names files, so use only letters, digits, spaces, _ and -.")
+    for key in [*definition.studies, *definition.datasets]:
+        if not re.fullmatch(r"\w[\w -]{0,63}", key):
+            raise InputError(f"{path}: {key!r} names files, so use only letters, digits, spaces, _ and -.")
     return definition, path
 
 

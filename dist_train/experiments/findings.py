@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from dist_train.experiments.table import OF_AUDIT, Line, StudyTable
+from dist_train.experiments.cells import OF_AUDIT
+from dist_train.experiments.folder import PREDICTED
+from dist_train.experiments.table import Line, StudyTable
 from dist_train.scores.findings import weakest_spot
 
 
@@ -13,7 +15,10 @@ def summary(table: StudyTable) -> list[str]:
     if not runs:
         return []
     lines = means if len(means) > 1 else runs
-    return [*_ranges(lines), *_weakest(runs)]
+    first_label = runs[0].labels.get(PREDICTED)  # One label's accuracy says nothing of another's.
+    alike = [line for line in lines if line.labels.get(PREDICTED) == first_label]
+    opening = [f"For {first_label}, {sentence}" if first_label else sentence for sentence in _ranges(alike or lines)]
+    return [*opening, *_weakest(runs)]
 
 
 def _ranges(lines: Sequence[Line]) -> Iterator[str]:

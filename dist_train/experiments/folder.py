@@ -14,6 +14,7 @@ from shards.common import files
 FORMAT_VERSION = 2
 SCORED_ON = "scored_on"  # The axis of a study that scores each run on several datasets.
 LAST_LAYER = "last_layer"  # That of a study that also refits each run.
+PREDICTED = "predicted"  # That of a study with a row for each label.
 REFIT = "refit-"  # How the key of a refitting begins.
 
 
@@ -32,6 +33,9 @@ class ResultRow(BaseModel):
     labels: dict[str, str]  # Its value on each axis.
     run: str
     scored_on: str | None = None  # A key among the run's `others` or `refits`, or None for its own test.
+
+    def for_label(self, name: str) -> "ResultRow":
+        return self.model_copy(update={"labels": self.labels | {PREDICTED: name}})
 
 
 class DatasetInfo(BaseModel):
@@ -79,6 +83,7 @@ class ExperimentFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.logs = path / "logs"
+        self.shards = path / "shards"  # A shard set for each dataset that was given as it was downloaded.
         self.lock_file = path / LOCK
         self.report_file = path / REPORT
         self._plan_file = path / "experiment.json"
@@ -90,7 +95,7 @@ class ExperimentFolder:
     def require_ours(self) -> None:
         """Refuse a folder that holds anything but an experiment."""
         if not self.exists():
-            files.require_empty(self.path, "experiment", but=[LOCK, self._tasks.name, self.logs.name])
+            files.require_empty(self.path, "experiment", but=[LOCK, self._tasks.name, self.logs.name, self.shards.name])
 
     def save(self, plan: ExperimentPlan) -> None:
         """Tasks have files of their own, so that planning again does not pull them from under queued jobs."""
@@ -123,6 +128,10 @@ class ExperimentFolder:
         result = self.run(name).recorded_result()
         scores = read_scores(self.scores_folder(name, other)) if result else None
         return scores if result and scores and scores.model_step == result.model_step else None
+
+    def scores_of_row(self, row: ResultRow) -> Scores | None:
+        scores = self.scores(row.run, row.scored_on)
+        return scores.each_label().get(row.labels[PREDICTED]) if scores and PREDICTED in row.labels else scores
 
     def is_finished(self, name: str, task: PlannedRun) -> bool:
         return all(self.scores(name, other) for other in (None, *task.others, *task.refits))

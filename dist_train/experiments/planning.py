@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterator, Mapping, Set
 from itertools import product
 from pathlib import Path
@@ -17,13 +16,14 @@ from dist_train.data.faces import FaceSet
 from dist_train.data.framing import zoom_for
 from dist_train.data.labels import Labels
 from dist_train.data.splitting.names import choose_splits
-from dist_train.data.storage.remote import is_url
 from dist_train.evaluation.framing import match_framing
 from dist_train.evaluation.label_pairing import label_for
 from dist_train.evaluation.matching import match_label
-from dist_train.experiments.definition import ExperimentSettings, Study, read_definition
+from dist_train.experiments.datasets import differences, locate, unbuilt
+from dist_train.experiments.definition import ExperimentSettings, Study, named_values, read_definition
 from dist_train.experiments.folder import (
     LAST_LAYER,
+    PREDICTED,
     REFIT,
     SCORED_ON,
     DatasetInfo,
@@ -38,35 +38,53 @@ from dist_train.models.metadata import Head
 from dist_train.tasks.scales import scale_for
 from dist_train.training.initial_weights import RANDOM
 from shards.common import files
-from shards.errors import InputError, as_flag, unknown_name, without_folders, without_secrets
+from shards.errors import InputError, as_flag, unknown_name, without_folders
 
 MAX_RUNS = 1_000
 Grid = dict[str, list[Any]]  # The values of each axis.
 
 
-def make_plan(name: str, settings: ExperimentSettings, flags: Mapping[str, Any]) -> ExperimentPlan:
-    """Plan the experiment of that name or file. `flags` are the training flags that hold for every run."""
-    definition, path = read_definition(name)
-    typed_axes = Study(grid=_pairs("--grid", settings.grid)).grid
-    studies = _with_changed_axes(_chosen_studies(definition.all_studies(), settings.studies), typed_axes, flags)
-    run_count = sum(math.prod(map(len, study.grid.values())) for study in studies.values())
-    if run_count > MAX_RUNS:
-        raise InputError(f"{name} has over {MAX_RUNS:,} runs, which is the limit.")
+class ExperimentRequest:
+    """An experiment as the user has asked for it. Its data has not been opened yet, and may still have to be built."""
 
-    namer = RunNamer(ExperimentFolder(Path(settings.out)))
-    planner = _Planner(_locations(settings.data, studies), path.parent, flags, {*flags, *typed_axes}, namer)
-    rows = {key: planner.rows(key, study) for key, study in studies.items()}
-    datasets = {key: _dataset_info(faces) for key, faces in planner.datasets.items()}
-    cites_paper = any(study.paper for study in studies.values())
-    departures = _departures(flags, typed_axes, datasets if cites_paper else {})
-    return ExperimentPlan(
-        title=definition.title or path.stem,
-        datasets=datasets,
-        studies=studies,
-        rows=rows,
-        tasks=planner.tasks,
-        departures=[*departures, *definition.departures],
-    )
+    def __init__(self, name: str, settings: ExperimentSettings, flags: Mapping[str, Any]) -> None:
+        """`name` is that of an experiment or a file. `flags` are the training flags that hold for every run."""
+        self._definition, self._path = read_definition(name)
+        self._flags = flags
+        self._folder = ExperimentFolder(Path(settings.out))
+        self._typed_axes = Study(grid=named_values("--grid", settings.grid)).grid
+        chosen = _chosen_studies(self._definition.all_studies(), settings.studies)
+        self._studies = _with_changed_axes(chosen, self._typed_axes, flags)
+        run_count = sum(math.prod(map(len, study.grid.values())) for study in self._studies.values())
+        if run_count > MAX_RUNS:
+            raise InputError(f"{name} has over {MAX_RUNS:,} runs, which is the limit.")
+        self._locations = locate(settings.data, self._studies)
+        self.unbuilt = unbuilt(self._locations, self._definition.datasets, settings.labels)
+
+    def plan(self) -> ExperimentPlan:
+        """By now, each of the `unbuilt` datasets must be a shard set in the experiment's folder."""
+        definition, studies = self._definition, self._studies
+        locations = self._locations | {name: os.path.abspath(self._folder.shards / name) for name in self.unbuilt}
+        typed = {*self._flags, *self._typed_axes}
+        planner = _Planner(locations, self._path.parent, self._flags, typed, RunNamer(self._folder))
+        of_data = [
+            difference
+            for name, faces in planner.datasets.items()
+            if name in definition.datasets
+            for difference in differences(name, definition.datasets[name], faces)
+        ]
+        rows = {key: planner.rows(key, study) for key, study in studies.items()}
+        datasets = {key: _dataset_info(faces) for key, faces in planner.datasets.items()}
+        cites_paper = any(study.paper for study in studies.values())
+        of_command = _departures(self._flags, self._typed_axes, datasets if cites_paper else {})
+        return ExperimentPlan(
+            title=definition.title or self._path.stem,
+            datasets=datasets,
+            studies=studies,
+            rows=rows,
+            tasks=planner.tasks,
+            departures=[*of_command, *of_data, *definition.departures],
+        )
 
 
 def _chosen_studies(studies: dict[str, Study], wanted: list[str]) -> dict[str, Study]:
@@ -108,40 +126,6 @@ def _departures(flags: Mapping[str, Any], typed_axes: Grid, datasets: Mapping[st
             yield f"`{name}` is a set of {dataset.faces:,} faces in the {dataset.format} format."
 
 
-def _pairs(flag: str, given: list[str]) -> dict[str, Any]:
-    pairs = {}
-    for pair in given:
-        name, _, value = pair.partition("=")
-        if not name or not value or name in pairs:
-            shown = without_secrets(" ".join(given))
-            raise InputError(f"{flag} takes NAME=VALUE pairs with different names, and got: {shown}")
-        pairs[name] = value
-    return pairs
-
-
-def _locations(given: list[str], studies: Mapping[str, Study]) -> dict[str, str]:
-    """Where each dataset is that the studies name. That of a study which names none is called `data`."""
-    mentioned = []
-    for study in studies.values():
-        mentioned += [*study.grid.get("data", [study.settings.get("data")]), *study.score_on]
-    needed = list(dict.fromkeys(str(name) for name in mentioned if name))
-    is_lone_folder = len(given) == 1 and len(needed) <= 1 and not re.match(r"[\w -]+=", given[0])
-    locations = {next(iter(needed), "data"): given[0]} if is_lone_folder else _pairs("--data", given)
-
-    if None in mentioned and len(locations) > 1:
-        raise InputError(f"Say which of {', '.join(locations)} to train on: put `data` under `settings` or `grid`.")
-    missing = [f"{name}=DIR" for name in needed if name not in locations]
-    if missing:
-        raise InputError(f"Add --data {' '.join(missing)}, or leave tables out with --studies.")
-    if any(location != without_secrets(location) for location in locations.values()):
-        raise InputError("An experiment writes --data down for its runs, so give the password through the environment.")
-    return {
-        name: location if is_url(location) else os.path.abspath(location)
-        for name, location in locations.items()
-        if not needed or name in needed
-    }
-
-
 def _as_label(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
@@ -155,7 +139,7 @@ def _check_study(key: str, study: Study) -> None:
         if len(set(map(_as_label, values))) < len(values):
             raise InputError(f"{key} has a value of {axis} twice.")
     for entry in study.paper:
-        if "reports" not in entry or not entry.keys() <= {"reports", SCORED_ON, LAST_LAYER, *study.grid}:
+        if "reports" not in entry or not entry.keys() <= {"reports", SCORED_ON, LAST_LAYER, PREDICTED, *study.grid}:
             raise InputError(f"Each line under `paper` in {key} needs `reports`, and may name only the grid's axes.")
 
 
@@ -188,16 +172,17 @@ class _Planner:
             if face_ratio and zoom_for(face_ratio, faces.manifest.framing.face_ratio, faces.data) != 1:
                 flags.setdefault("face_ratio", face_ratio)
             try:
-                run = self._add_run(flags, point.keys(), study.score_on)
+                run, predicted = self._add_run(flags, point.keys(), study.score_on)
             except InputError as error:
                 raise InputError(f"In {key}: {error}") from None
             labels = {axis: _as_label(value) for axis, value in point.items()}
             if study.score_on:
-                rows += [self._add_scoring(run, labels, faces, name) for name in study.score_on]
+                of_run = [self._add_scoring(run, labels, faces, name) for name in study.score_on]
             elif study.refit_by:
-                rows += self._add_refitting(run, labels, faces, study.refit_by)
+                of_run = self._add_refitting(run, labels, faces, study.refit_by)
             else:
-                rows.append(ResultRow(labels=labels, run=run))
+                of_run = [ResultRow(labels=labels, run=run)]
+            rows += [row.for_label(name) for row in of_run for name in predicted] if study.row_per_label else of_run
         return rows
 
     def _common_framing(self, names: set[str]) -> float | None:
@@ -228,15 +213,16 @@ class _Planner:
             ResultRow(labels=labels | {LAST_LAYER: "refitted"}, run=run, scored_on=key),
         ]
 
-    def _add_run(self, flags: dict[str, Any], axes: Set[str], score_on: list[str]) -> str:
-        """Return the run's name. Studies that ask for the same run share it."""
+    def _add_run(self, flags: dict[str, Any], axes: Set[str], score_on: list[str]) -> tuple[str, list[str]]:
+        """Return the run's name, and the labels that it predicts. Studies that ask for the same run share it."""
         faces = self.datasets[flags["data"]]
         flags = self._portable(flags)
         request = TrainRequest.of(flags | {"out": ""})
-        label = self._check_run(request.settings, faces, score_on)
+        predicted = self._check_run(request.settings, faces, score_on)
+        label = predicted if len(predicted) > 1 else predicted[0]
         name, planned = self._namer.plan_run(flags, request, label, faces.fingerprint, axes)
         self.tasks.setdefault(name, planned)
-        return name
+        return name, predicted
 
     def _portable(self, flags: dict[str, Any]) -> dict[str, Any]:
         """Flags that mean the same in any folder, since a job may start anywhere."""
@@ -255,8 +241,8 @@ class _Planner:
         edits_to_recipes = {name: getattr(request.settings, name) for name in sorted(request.edited)}
         return edits_to_recipes | flags
 
-    def _check_run(self, settings: TrainSettings, faces: FaceSet, score_on: list[str]) -> str | list[str]:
-        """Refuse a run that could not be trained or scored. Return its --label, as the data spells it."""
+    def _check_run(self, settings: TrainSettings, faces: FaceSet, score_on: list[str]) -> list[str]:
+        """Refuse a run that could not be trained or scored. Return its labels, as the data spells them."""
         backbones.architecture(settings.backbone)
         splits = choose_splits(faces.data, [], settings)
         labels = faces.labels(settings.label_names, splits.train, balance_by=settings.balance_by)
@@ -268,7 +254,7 @@ class _Planner:
             other = self.datasets[name]
             _check_scorable(labels, other)
             match_framing(faces.framing.reframed(settings.face_ratio), faces.fingerprint, other, None)
-        return labels.names if len(labels.names) > 1 else labels.first.name
+        return labels.names
 
 
 def _check_scorable(labels: Labels, other: FaceSet) -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dist_train.experiments import findings
+from dist_train.experiments.cells import ERROR, TIME, WITHOUT_COPIES
 from dist_train.experiments.definition import Study
-from dist_train.experiments.folder import LAST_LAYER, SCORED_ON, ExperimentFolder, ExperimentPlan
-from dist_train.experiments.table import ERROR, PAPER, TIME, StudyTable
+from dist_train.experiments.folder import LAST_LAYER, PREDICTED, SCORED_ON, ExperimentFolder, ExperimentPlan
+from dist_train.experiments.table import PAPER, StudyTable
 from dist_train.experiments.timing import Timings, batch_times
 from dist_train.models.store import move_record_out
 from dist_train.reporting import figures, tables
@@ -38,6 +39,7 @@ class ExperimentSummary(NamedTuple):
     """What an experiment has come to so far."""
 
     studies: dict[str, StudyView]
+    departures: list[str]
     failures: dict[str, str]  # Why each unfinished run is so.
     report: Path
 
@@ -45,7 +47,11 @@ class ExperimentSummary(NamedTuple):
         return f"See {self.report}, and tables/ and figures/ beside it."
 
     def as_text(self) -> str:
-        texts = [f"{study.title}\n{format_table(study.table.text())}" for study in self.studies.values()]
+        texts = [
+            "\n".join([study.title, format_table(study.table.text()), *study.notes]) for study in self.studies.values()
+        ]
+        if self.departures:
+            texts.append("\n- ".join(["Departures", *self.departures]))
         return "\n\n".join([*texts, self.pointer()])
 
 
@@ -64,7 +70,7 @@ def summarise(folder: ExperimentFolder, *, faces: bool = False) -> ExperimentSum
     (folder.path / "tables").mkdir(exist_ok=True)
     (folder.path / "figures").mkdir(exist_ok=True)
     studies = {key: _write_study(folder, plan, key, timings) for key in plan.studies}
-    summary = ExperimentSummary(studies, failures, folder.report_file)
+    summary = ExperimentSummary(studies, plan.departures, failures, folder.report_file)
 
     _write(folder.path / "results.md", "\n\n".join(_markdown(plan, summary)))
     write_page(
@@ -110,14 +116,15 @@ def _run_views(folder: ExperimentFolder, plan: ExperimentPlan, *, faces: bool) -
             if row.run in views:
                 continue
             run = folder.run(row.run)
-            labels = ", ".join(value for axis, value in row.labels.items() if axis not in (SCORED_ON, LAST_LAYER))
+            within_a_run = (SCORED_ON, LAST_LAYER, PREDICTED)
+            labels = ", ".join(value for axis, value in row.labels.items() if axis not in within_a_run)
             views[row.run] = f"{key}: {labels}", view_of(run, run.result(), faces=faces) if run.exists() else None
     return views
 
 
 def _write_study(folder: ExperimentFolder, plan: ExperimentPlan, key: str, timings: Timings) -> StudyView:
     study, rows = plan.studies[key], plan.rows[key]
-    scores = [folder.scores(row.run, row.scored_on) for row in rows]
+    scores = [folder.scores_of_row(row) for row in rows]
     table = StudyTable(study, rows, scores, timings.milliseconds)
     _write_tables(folder.path / "tables", key, table)
     chart = _write_charts(folder.path / "figures", key, table)
@@ -150,6 +157,11 @@ def _write_charts(folder: Path, key: str, table: StudyTable) -> str | None:
     return figures.chart_url(chart)
 
 
+def _lacks_images(scores: Scores, *, whole_split: bool) -> bool:
+    scored_all_the_same = scores.with_seen.n - scores.n if whole_split and scores.with_seen else 0
+    return sum(scores.not_scored.values()) > scored_all_the_same
+
+
 def _notes(study: Study, table: StudyTable, scores: Sequence[Scores | None], device: str) -> Iterator[str]:
     _, panels = table.panels()
     if study.note:
@@ -164,7 +176,12 @@ def _notes(study: Study, table: StudyTable, scores: Sequence[Scores | None], dev
         yield "Means are over the labels that have classes. Each run's report has all of them."
     if study.score_on:
         yield "All datasets are framed alike, as the tightest is."
-    if any(any(of_row.not_scored.values()) for of_row in scores if of_row):
+    if study.whole_split:
+        yield (
+            f"As in the papers, a score is of the whole test split. “{WITHOUT_COPIES}” leaves out the copies of photos "
+            "that the model trained or validated on, and so do the scores of classes and groups."
+        )
+    if any(_lacks_images(of_row, whole_split=study.whole_split) for of_row in scores if of_row):
         yield "Some images could not be scored; each evaluation's metrics.json says how many and why."
     if study.paper:
         yield f"The column “{PAPER}” is from its authors' data and code, and was not measured here."

@@ -1,38 +1,20 @@
 """One study's results as a table: a line for each run and dataset, and for each mean over folds or seeds."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dist_train.experiments.cells import Cell, cells_of, headline_of, plus_minus_cell
 from dist_train.experiments.definition import Study
 from dist_train.experiments.folder import ResultRow
 from dist_train.reporting.figures import Range
-from dist_train.scores.formatting import ShownScore, show
-from dist_train.scores.metrics import METRICS
-from dist_train.scores.overview import FEW_LABELS, lone_titles
-from dist_train.scores.types import Estimate, Scores
+from dist_train.scores.formatting import ShownScore
+from dist_train.scores.types import Scores
 from shards.tables import name_key
 
 PAPER = "reported by the paper"
-ERROR, TIME = "error per class", "ms for 64 images"  # Panels of the chart.
-FOR_NUMBERS = {"accuracy": "mae", "balanced_accuracy": "within_5"}  # What the default columns show of a number.
-MACRO_TITLES = {"macro_f1": "macro F1", "macro_auc": "macro AUC"}
-OF_AUDIT = {
-    "worst_group": "worst group",
-    "equalised_odds_gap": "equalised-odds gap",
-    "demographic_parity_gap": "demographic-parity gap",
-}
-
-
-class Cell(NamedTuple):
-    """One number of the table."""
-
-    panel: str  # The part of the chart that shows it.
-    numbers: Range
-    shown: ShownScore
-    number_format: str
 
 
 class Line(NamedTuple):
@@ -140,68 +122,8 @@ def _line(study: Study, row: ResultRow, scores: Scores | None, milliseconds: flo
     labels = row.labels or {"run": row.run}
     if not scores:
         return Line(labels, None, {}, row.run)
-    return Line(labels, scores.n, dict(_cells(study, scores, milliseconds, named=named)), row.run, scores)
-
-
-def _cells(study: Study, scores: Scores, milliseconds: float | None, *, named: bool) -> Iterator[tuple[str, Cell]]:
-    """Columns are `named` after their labels if any of the study's runs has several."""
-    for metric in ("accuracy", "balanced_accuracy"):
-        value, interval = getattr(scores, f"mean_{metric}"), getattr(scores, f"mean_{metric}_interval")
-        if metric in study.columns and value is not None:
-            title = f"mean {METRICS[metric].title}"
-            yield title, _metric_cell(title, Estimate(value, interval), metric)
-    labels = scores.each_label()
-    for label, own in labels.items():
-        if len(labels) <= FEW_LABELS or own.mae is not None:  # For many, the means stand.
-            for name, cell in _cells_of_label(study, own):
-                prefix = f"{label}: " if named else ""
-                yield prefix + name, cell._replace(panel=prefix + cell.panel)
-    if "batch_time" in study.columns and milliseconds:
-        yield TIME, Cell(TIME, (milliseconds, milliseconds, milliseconds), ShownScore(f"{milliseconds:,.1f}"), ",.1f")
-
-
-def _cells_of_label(study: Study, scores: Scores) -> Iterator[tuple[str, Cell]]:
-    main = scores.main_metric
-    for column in study.columns:
-        metric = FOR_NUMBERS.get(column, column) if main == "mae" else column
-        if column == "per_class":
-            for name, of_class in scores.per_class.items():
-                if found := of_class.estimate(main):
-                    yield name, _metric_cell(f"{METRICS[main].title} per class", found, main)
-        elif column == "error" and scores.error_mean is not None and scores.error_std is not None:
-            yield ERROR, _plus_minus_cell(ERROR, scores.error_mean, scores.error_std, ".1%")
-        elif column in OF_AUDIT:
-            yield from _audit_cells(column, scores)
-        elif column in MACRO_TITLES and (found := scores.estimate(column)):
-            yield MACRO_TITLES[column], _metric_cell(MACRO_TITLES[column], found, "accuracy")
-        elif metric in METRICS and (found := scores.estimate(metric)):
-            title = METRICS[metric].title
-            yield title, _metric_cell(title, found, metric)
-
-
-def _audit_cells(column: str, scores: Scores) -> Iterator[tuple[str, Cell]]:
-    """A cell for each label that the scores are broken down by."""
-    for by in lone_titles(scores):
-        breakdown = scores.by[by]
-        if column != "worst_group":
-            found = breakdown.estimate(column)
-        elif cell := breakdown.worst_group:
-            found = Estimate(getattr(cell, scores.main_metric), cell.interval)
-        else:
-            continue
-        if found:
-            yield f"{OF_AUDIT[column]}, by {by}", _metric_cell(OF_AUDIT[column], found, scores.main_metric)
-
-
-def _metric_cell(panel: str, estimate: Estimate, metric: str) -> Cell:
-    low, high = estimate.interval or (estimate.value, estimate.value)
-    number_format = METRICS[metric].number_format
-    return Cell(panel, (estimate.value, low, high), show(estimate, number_format), number_format)
-
-
-def _plus_minus_cell(panel: str, value: float, spread: float, number_format: str) -> Cell:
-    text = f"{value:{number_format}} ± {spread:{number_format.lstrip('+')}}"
-    return Cell(panel, (value, value - spread, value + spread), ShownScore(text), number_format)
+    cells = dict(cells_of(study, scores, milliseconds, named=named))
+    return Line(labels, headline_of(study, scores).n, cells, row.run, scores)
 
 
 def _mean(lines: Sequence[Line], axis: str) -> Line:
@@ -214,7 +136,7 @@ def _mean(lines: Sequence[Line], axis: str) -> Line:
         if all(name in line.cells for line in lines):
             values = [line.cells[name].numbers[0] for line in lines]
             standard_error = statistics.stdev(values) / len(values) ** 0.5
-            cells[name] = _plus_minus_cell(first.panel, statistics.fmean(values), standard_error, first.number_format)
+            cells[name] = plus_minus_cell(first.panel, statistics.fmean(values), standard_error, first.number_format)
     counts = [line.images or 0 for line in lines]
     return Line(labels, max(counts) if axis == "seed" else sum(counts), cells)  # Seeds share their test images.
 

@@ -17,9 +17,10 @@ from dist_train.evaluation.model import score_model
 from dist_train.experiments import launching
 from dist_train.experiments.definition import ExperimentSettings
 from dist_train.experiments.folder import ExperimentFolder, ExperimentPlan, PlannedRun
-from dist_train.experiments.planning import make_plan
+from dist_train.experiments.planning import ExperimentRequest
 from dist_train.experiments.summary import ExperimentSummary, summarise
 from dist_train.models import backbones
+from dist_train.pipelines.build import build
 from dist_train.pipelines.refit import refit_on
 from dist_train.pipelines.result import NotebookTable, NotebookView, Result
 from dist_train.pipelines.train import Run, train_on
@@ -33,6 +34,7 @@ from shards.common.owned import OnConflict
 from shards.common.progress import log
 from shards.common.text import format_table
 from shards.errors import FacetrainError, InputError
+from shards.format import MANIFEST
 
 _SETTINGS = [
     *settings_of(ExperimentSettings),
@@ -53,11 +55,11 @@ class Experiment(Result):
 
     path: Path
 
-    def __init__(self, folder: ExperimentFolder, plan: ExperimentPlan, outcome: ExperimentSummary | str) -> None:
+    def __init__(self, folder: ExperimentFolder, runs: Iterable[str], outcome: ExperimentSummary | str) -> None:
         """The `outcome` is a message if no run has been waited for."""
         super().__init__(folder.path)
         self.report = folder.report_file
-        self.runs = {name: folder.run(name).path for name in plan.tasks}
+        self.runs = {name: folder.run(name).path for name in runs}
         self._outcome = outcome
 
     @property
@@ -81,7 +83,7 @@ class Experiment(Result):
             heading=self._outcome.pointer(),
             tables=[NotebookTable(study.title, study.table.text()) for study in studies],
             pictures={study.title: study.figure for study in studies if study.figure},
-            notes=[note for study in studies for note in study.notes],
+            notes=[*(note for study in studies for note in study.notes), *self._outcome.departures],
         )
 
 
@@ -102,9 +104,10 @@ def experiment(
 ) -> Experiment:
     """Do a grid of runs, each in a process of its own, and tabulate them. The same call carries on.
 
-    `name` is `vmer-paper`, `adience-cv`, `celeba-worst-group` or a YAML file. `data` is a shard set, or a dict of those
-    that the experiment names. `grid` is a dict of axes that replace its own or are added, such as
-    `{"seed": [0, 1, 2]}`. Any setting of `train` holds for every run.
+    `name` is `utkface-age`, `celeba-attributes`, `celeba-worst-group`, `fairface`, `vmer-paper`, `adience-cv` or a YAML
+    file. `data` is a shard set, or a dict of those that the experiment names; the first four also take the dataset as
+    it was downloaded. `grid` is a dict of axes that replace its own or are added, such as `{"seed": [0, 1, 2]}`. Any
+    setting of `train` holds for every run.
     """
     own = {key: value for key, value in settings.items() if key in ExperimentSettings.model_fields}
     flags = {key: value for key, value in settings.items() if key not in own}
@@ -113,12 +116,15 @@ def experiment(
         raise InputError("--parallel is for runs on this machine, and --sbatch for those with --slurm.")
 
     folder = ExperimentFolder(Path(checked.out).resolve())
-    plan = make_plan(path_text(name), checked, flags)
+    request = ExperimentRequest(path_text(name), checked, flags)
     folder.require_ours()
+    if still_unbuilt := _build_shards(request, folder, dry_run=checked.dry_run):
+        return Experiment(folder, [], still_unbuilt)
+    plan = request.plan()
     to_do = [run for run, task in plan.tasks.items() if not folder.is_finished(run, task)]
     _warn_of_downloads(plan.tasks[run] for run in to_do)
     if checked.dry_run:
-        return Experiment(folder, plan, _list_of_runs(plan, to_do))
+        return Experiment(folder, plan.tasks, _list_of_runs(plan, to_do))
 
     folder.path.mkdir(parents=True, exist_ok=True)
     with locks.claim(folder.lock_file, str(folder.path)):
@@ -129,17 +135,29 @@ def experiment(
             message = (
                 f"Submitted {len(to_do)} runs as job {jobs.runs}. Job {jobs.report} then writes {folder.report_file}"
             )
-            return Experiment(folder, plan, message)
+            return Experiment(folder, plan.tasks, message)
         launching.run_here(folder, to_do, checked.parallel)
         summary = summarise(folder)
 
-    result = Experiment(folder, plan, summary)
+    result = Experiment(folder, plan.tasks, summary)
     failed = summary.failures.keys() & plan.tasks
     if failed:
         error = RunsFailed(f"{len(failed)} of {len(plan.tasks)} runs failed. The same command tries them again.")
         error.experiment = result
         raise error
     return result
+
+
+def _build_shards(request: ExperimentRequest, folder: ExperimentFolder, *, dry_run: bool) -> str:
+    """Build each download into the experiment's folder. A dry run returns how it has read those that it left."""
+    accounts = []
+    for name, (source, settings) in request.unbuilt.items():
+        out = folder.shards / name
+        is_left = dry_run and not (out / MANIFEST).exists()
+        shards = build(source, out=out, dry_run=dry_run, **settings)
+        if is_left:
+            accounts.append(f"{shards}\n{source} would first be built into {out}. The runs are planned after that.")
+    return "\n\n".join(accounts)
 
 
 def _as_pairs(given: Any) -> list[str]:

@@ -60,8 +60,8 @@ def assess_together(
     scores = next(iter(each.values())).model_copy()
     of_classes = [outcomes for outcomes, _ in labels.values() if not outcomes.amounts]
     if len(of_classes) > 1:
-        scores.mean_accuracy, scores.mean_accuracy_interval = _mean_over_labels(of_classes, balanced=False)
-        balanced = _mean_over_labels(of_classes, balanced=True)
+        scores.mean_accuracy, scores.mean_accuracy_interval = mean_over_labels(of_classes, balanced=False)
+        balanced = mean_over_labels(of_classes, balanced=True)
         scores.mean_balanced_accuracy, scores.mean_balanced_accuracy_interval = balanced
     if not_scored:
         scores.labels_not_scored = dict(not_scored)
@@ -69,7 +69,7 @@ def assess_together(
     return scores
 
 
-def _mean_over_labels(labels: Sequence[Outcomes], *, balanced: bool) -> Estimate:
+def mean_over_labels(labels: Sequence[Outcomes], *, balanced: bool) -> Estimate:
     """Each label counts the same. Its interval knows that the labels of one person may be wrong together."""
     parts, means = [], []
     shares: list[float] = []

@@ -226,6 +226,8 @@ class Scores(ErrorRates, Account, Measures):
     mean_accuracy_interval: Interval | None = None
     mean_balanced_accuracy: float | None = None
     mean_balanced_accuracy_interval: Interval | None = None
+    mean_accuracy_with_seen: float | None = None  # Only where some label has `with_seen`.
+    mean_accuracy_with_seen_interval: Interval | None = None
     labels_not_scored: dict[str, str] = {}  # With the reason for each.
     labels: dict[str, "Scores"] = {}
 

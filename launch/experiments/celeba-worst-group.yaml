@@ -1,7 +1,11 @@
 # facetrain experiment celeba-worst-group --data DIR --out DIR [--slurm]
 # Blond men are about 1% of CelebA, and a plainly trained model misses most of them. This compares two remedies.
 title: Blond hair on CelebA, by its worst group
-settings: {recipe: fast, label: blond_hair, by: [male]}
+datasets:
+  celeba:
+    build: {format: celeba}
+    sizes: {train: 162770, val: 19867, test: 19962}
+settings: {data: celeba, recipe: fast, label: blond_hair, by: [male]}
 grid:
   balance_by: [none, male]
   seed: [0, 1, 2]

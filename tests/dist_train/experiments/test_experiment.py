@@ -7,7 +7,7 @@ import pytest
 
 from dist_train.config.recipes import resolve
 from dist_train.experiments.definition import ExperimentSettings
-from dist_train.experiments.planning import make_plan
+from dist_train.experiments.planning import ExperimentRequest
 from dist_train.reporting import tables
 from tests.support import TINY, TINY_NETWORK, Program, build, cli, contents, csv_rows, picture, read_json
 
@@ -22,7 +22,7 @@ columns: [accuracy, per_class, error, batch_time]
 
 
 def plan(name, data, flags=(), **settings):
-    return make_plan(str(name), ExperimentSettings(data=data, out="", **settings), dict(flags))
+    return ExperimentRequest(str(name), ExperimentSettings(data=data, out="", **settings), dict(flags)).plan()
 
 
 @pytest.fixture(scope="module")
