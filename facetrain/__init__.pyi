@@ -156,12 +156,12 @@ def train(
     layer_decay: float | None = None,
     lr: float | Literal["auto"] | None = None,
     fit_backbone: bool | None = None,
-    schedule: Literal["step", "plateau", "cosine"] | None = None,
+    schedule: Literal["step", "plateau", "cosine", "cooldown"] | None = None,
     lr_decay: float | None = None,
     lr_decay_epochs: int | None = None,
     lr_decays: int | None = None,
     warmup_steps: int | None = None,
-    epochs: int | None = None,
+    epochs: int | Literal["auto"] | None = None,
     max_steps: int | None = None,
     patience: int | None = None,
     val_images: int | Literal["auto"] | None = None,
@@ -227,12 +227,12 @@ def train(
         layer_decay: each block's rate is this share of the next one's (default: 1; a transformer: 0.8)
         lr: the learning rate at the start; `auto` is that of the `fast` recipe, for the batch size
         fit_backbone: suit the recipe's rate, warm-up and layer decay to the backbone, unless --lr is given
-        schedule: decay the rate every few epochs, when validation stalls, or smoothly to zero
+        schedule: decay the rate every few epochs, when validation stalls, smoothly, or only towards the end
         lr_decay: what the learning rate is multiplied by at each decay
         lr_decay_epochs: epochs between decays; under `plateau`, epochs with no gain
         lr_decays: under `plateau`: how many decays come before the run may stop early
-        warmup_steps: steps to climb to the rate (default: by the backbone; cosine: 15% of the run)
-        epochs: the most epochs to train for
+        warmup_steps: steps to climb to the rate (default: by the backbone, or 15% of the run)
+        epochs: the most epochs to train for; `auto` takes them from the number of training rows
         max_steps: end the run, as a finished one, after this many steps
         patience: stop after this many validations with no gain; 0 never stops
         val_images: the most held-out images that a validation scores, or 0 for all; `auto` suits the epoch
@@ -464,12 +464,12 @@ def experiment(
     layer_decay: float | None = None,
     lr: float | Literal["auto"] | None = None,
     fit_backbone: bool | None = None,
-    schedule: Literal["step", "plateau", "cosine"] | None = None,
+    schedule: Literal["step", "plateau", "cosine", "cooldown"] | None = None,
     lr_decay: float | None = None,
     lr_decay_epochs: int | None = None,
     lr_decays: int | None = None,
     warmup_steps: int | None = None,
-    epochs: int | None = None,
+    epochs: int | Literal["auto"] | None = None,
     max_steps: int | None = None,
     patience: int | None = None,
     val_images: int | Literal["auto"] | None = None,
@@ -543,12 +543,12 @@ def experiment(
         layer_decay: each block's rate is this share of the next one's (default: 1; a transformer: 0.8)
         lr: the learning rate at the start; `auto` is that of the `fast` recipe, for the batch size
         fit_backbone: suit the recipe's rate, warm-up and layer decay to the backbone, unless --lr is given
-        schedule: decay the rate every few epochs, when validation stalls, or smoothly to zero
+        schedule: decay the rate every few epochs, when validation stalls, smoothly, or only towards the end
         lr_decay: what the learning rate is multiplied by at each decay
         lr_decay_epochs: epochs between decays; under `plateau`, epochs with no gain
         lr_decays: under `plateau`: how many decays come before the run may stop early
-        warmup_steps: steps to climb to the rate (default: by the backbone; cosine: 15% of the run)
-        epochs: the most epochs to train for
+        warmup_steps: steps to climb to the rate (default: by the backbone, or 15% of the run)
+        epochs: the most epochs to train for; `auto` takes them from the number of training rows
         max_steps: end the run, as a finished one, after this many steps
         patience: stop after this many validations with no gain; 0 never stops
         val_images: the most held-out images that a validation scores, or 0 for all; `auto` suits the epoch

@@ -7,6 +7,8 @@ import torch
 from hypothesis import settings
 
 from dist_train.config import sizing, templates
+from dist_train.experiments import launching
+from dist_train.pipelines.experiment import do_planned_run
 from shards.synthetic import write_dataset
 from tests.support import ROOT, SHARED, TINY, build, cli, write_patchy_photos
 
@@ -68,6 +70,12 @@ def later_release(monkeypatch, tmp_path_factory):
         monkeypatch.setattr(sizing, "RATE_AT_SMALLEST", 0.1)
 
     return upgrade
+
+
+@pytest.fixture
+def runs_in_this_process(monkeypatch):
+    """An experiment's runs start no process. test_experiment.py tests those that do."""
+    monkeypatch.setattr(launching, "run_here", lambda folder, names, _: [do_planned_run(folder.path, n) for n in names])
 
 
 @pytest.fixture(scope="session")

@@ -166,18 +166,25 @@ class ScheduleSettings(Settings):
     fit_backbone: bool = Field(
         True, description="suit the recipe's rate, warm-up and layer decay to the backbone, unless --lr is given"
     )
-    schedule: Literal["step", "plateau", "cosine"] = Field(
-        "step", description="decay the rate every few epochs, when validation stalls, or smoothly to zero"
+    schedule: Literal["step", "plateau", "cosine", "cooldown"] = Field(
+        "step", description="decay the rate every few epochs, when validation stalls, smoothly, or only towards the end"
     )
     lr_decay: float = Field(0.5, gt=0, le=1, description="what the learning rate is multiplied by at each decay")
     lr_decay_epochs: int = Field(6, ge=1, description="epochs between decays; under `plateau`, epochs with no gain")
     lr_decays: int = Field(3, ge=0, description="under `plateau`: how many decays come before the run may stop early")
     warmup_steps: int | None = Field(
-        None, ge=0, description="steps to climb to the rate (default: by the backbone; cosine: 15% of the run)"
+        None, ge=0, description="steps to climb to the rate (default: by the backbone, or 15% of the run)"
     )
-    epochs: int = Field(20, ge=1, description="the most epochs to train for")
+    epochs: Annotated[int, Field(ge=1)] | Auto = Field(
+        20, description="the most epochs to train for; `auto` takes them from the number of training rows"
+    )
     max_steps: int | None = Field(None, ge=1, description="end the run, as a finished one, after this many steps")
     patience: int = Field(3, ge=0, description="stop after this many validations with no gain; 0 never stops")
+
+    @property
+    def decays_to_zero(self) -> bool:
+        """Whether the rate depends on the run's length, at whose end it reaches zero."""
+        return self.schedule in ("cosine", "cooldown")
 
 
 class ScoringSettings(Settings):

@@ -1,9 +1,11 @@
-"""What `auto` means for the batch size, the learning rate and validation. None depends on the number of ranks."""
+"""What `auto` means for the batch size, the epochs, the rate and validation. None depends on the number of ranks."""
 
 import math
 
 SMALLEST_BATCH, LARGEST_BATCH = 32, 4096
 BATCH_PER_ROOT = 0.75  # Times the square root of the number of rows.
+FEWEST_EPOCHS, MOST_EPOCHS = 2, 6
+IMAGES_PER_ROOT = 560  # Those of a whole run, for the square root of the number of rows.
 USUAL_PASSES = 5  # Through the rows, for which that batch size is meant.
 MOST_VIEWS = 15  # Of a row of the smallest cell, in a run that balances groups.
 RATE_AT_SMALLEST = 3e-3
@@ -16,6 +18,11 @@ def batch_size_for(rows: int) -> int:
     """A power of two that grows with the square root of the training rows, so that the number of steps does too."""
     power = int(math.log2(max(1, BATCH_PER_ROOT * math.sqrt(rows))))
     return min(LARGEST_BATCH, max(SMALLEST_BATCH, 1 << power))
+
+
+def epochs_for(rows: int) -> int:
+    """Fewer as the training rows grow, so that a run's time goes with their square root."""
+    return min(MOST_EPOCHS, max(FEWEST_EPOCHS, round(IMAGES_PER_ROOT / math.sqrt(rows))))
 
 
 def rate_for(batch_size: int) -> float:

@@ -64,6 +64,7 @@ class RunSettings(TrainSettings):
     """The settings of a run once its data has been seen, with a value in place of each `auto`."""
 
     batch_size: int
+    epochs: int
     lr: float
     val_images: int
     val_split: str

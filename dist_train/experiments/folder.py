@@ -1,5 +1,6 @@
 """An experiment's folder: its plan, a task for each run, and what has become of each."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ class PlannedRun(BaseModel):
     others: dict[str, str] = {}  # The further shard sets to score it on: fingerprint, location.
     refits: dict[str, list[str]] = {}  # The groups to refit it for, by a key.
     weights_checksum: str | None = None  # Of the file that its flags name.
+    lengthens: str | None = None  # The name of a shorter run, from a copy of which it goes on.
 
 
 class ResultRow(BaseModel):
@@ -113,6 +115,16 @@ class ExperimentFolder:
 
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.path / "runs" / name)
+
+    def begin_from_shorter_run(self, name: str, task: PlannedRun) -> None:
+        """If the run is new and lengthens another, make it a copy of that one, less the results."""
+        if not task.lengthens or self.run(name).path.exists() or not self.run(task.lengthens).result():
+            return
+        original = self.run(task.lengthens)
+        results = (original.result_file, original.report_file, original.test, original.explanations)
+        left_out = shutil.ignore_patterns(LOCK, *(path.name for path in results))
+        with files.atomic_folder(self.run(name).path) as copy:
+            shutil.copytree(original.path, copy, ignore=left_out, dirs_exist_ok=True)
 
     def refitted_run(self, name: str, key: str) -> RunFolder:
         return self.run(f"{name}-{key}")

@@ -1,7 +1,7 @@
 """The names of an experiment's runs. A name comes from a run's settings, data and weights, so equal runs share one."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import cache
 from typing import Any
 
@@ -9,7 +9,7 @@ from dist_train.config.recipes import DEFAULTS, TrainRequest
 from dist_train.config.training import FREE_ON_RESUME, RUN_LENGTH
 from dist_train.experiments.folder import ExperimentFolder, PlannedRun
 from dist_train.training.initial_weights import InitialWeights
-from dist_train.training.resuming import was_begun_by
+from dist_train.training.resuming import was_begun_by, would_lengthen
 from shards.common import files, owned
 
 # The values that a run's name leaves out. They must never change, or a name would come to mean another run.
@@ -44,16 +44,29 @@ class RunNamer:
         name = f"{backbone}-{settings.image_size}-{digest[:8]}"
         planned = PlannedRun(flags=flags, weights_checksum=decisive.get("weights"))
 
-        if name in self._earlier:
-            return name, planned
-        if name not in self._final_names:
-            self._final_names[name] = self._begun_under_other_defaults(planned, request, fingerprint, ignored) or name
-        return self._final_names[name], planned
+        if name not in self._earlier and name not in self._final_names:
+            # A run's name changes when a release changes its recipe's values, and the run must carry on all the same.
+            self._final_names[name] = next(self._begun_alike(planned, request, fingerprint, ignored), name)
+        name = self._final_names.get(name, name)
 
-    def _begun_under_other_defaults(
+        if name in self._earlier:
+            planned.lengthens = self._earlier[name].lengthens
+        elif not self._folder.run(name).exists():
+            of_any_length = self._begun_alike(planned, request, fingerprint, ignored | RUN_LENGTH)
+            planned.lengthens = self._best_to_lengthen(of_any_length, request)
+        return name, planned
+
+    def _best_to_lengthen(self, names: Iterable[str], request: TrainRequest) -> str | None:
+        """The longest of these runs that has finished, and that `request` would lengthen."""
+        finished = (name for name in names if self._folder.run(name).result())
+        configs = {name: self._folder.run(name).config() for name in finished}
+        lengths = {name: config.total_steps for name, config in configs.items() if would_lengthen(config, request)}
+        return max(lengths, key=lambda name: lengths[name], default=None)
+
+    def _begun_alike(
         self, planned: PlannedRun, request: TrainRequest, fingerprint: str, ignored: Set[str]
-    ) -> str | None:
-        """A run's name changes when a release changes its recipe's values, and the run must carry on all the same."""
+    ) -> Iterator[str]:
+        """The earlier plan's runs for which the user asked as now, but for the `ignored` settings."""
 
         def asked_for(flags: Mapping[str, Any]) -> dict[str, Any]:
             return {name: value for name, value in flags.items() if name == "recipe" or name not in ignored}
@@ -66,5 +79,4 @@ class RunNamer:
                 and has_same_weights
                 and was_begun_by(self._folder.run(name), request, fingerprint, ignored)
             ):
-                return name
-        return None
+                yield name

@@ -83,7 +83,7 @@ class ExperimentRequest:
             studies=studies,
             rows=rows,
             tasks=planner.tasks,
-            departures=[*of_command, *of_data, *definition.departures],
+            departures=[*of_command, *_lengthenings(planner.tasks), *of_data, *definition.departures],
         )
 
 
@@ -124,6 +124,11 @@ def _departures(flags: Mapping[str, Any], typed_axes: Grid, datasets: Mapping[st
     for name, dataset in datasets.items():
         if dataset.format != name:
             yield f"`{name}` is a set of {dataset.faces:,} faces in the {dataset.format} format."
+
+
+def _lengthenings(tasks: Mapping[str, PlannedRun]) -> Iterator[str]:
+    if count := sum(bool(task.lengthens) for task in tasks.values()):
+        yield f"{count:,} run(s) went on from shorter ones, and so kept the warm-up of those."
 
 
 def _as_label(value: Any) -> str:

@@ -206,6 +206,7 @@ def do_planned_run(path: Path, name: str) -> Run:
     with join_ranks() as ranks:
         ranks.on_main(lambda: note.unlink(missing_ok=True))
         try:
+            ranks.on_main(lambda: folder.begin_from_shorter_run(name, task))
             run = train_on(ranks, TrainRequest.of(task.flags | {"out": str(folder.run(name).path)}))
             if not run.scores:
                 raise FacetrainError("No image of its test split could be scored.")

@@ -15,7 +15,7 @@ from dist_train.tasks.groups import groups_of, is_measured
 from dist_train.training.initial_weights import RANDOM
 from dist_train.training.schedule import total_steps
 
-COSINE_WARMUP = 0.15  # of the run
+WARMUP_SHARE = 0.15  # of the run
 SMALL_LABEL = 12  # classes
 MOST_AUDITED = 3  # labels
 
@@ -67,8 +67,8 @@ def _peak_rate(settings: TrainSettings, family: Family | None, batch_size: int) 
 
 
 def _warmup_steps(settings: TrainSettings, family: Family | None, steps: int) -> int:
-    longest = round(COSINE_WARMUP * steps)
-    if settings.schedule == "cosine":
+    longest = round(WARMUP_SHARE * steps)
+    if settings.decays_to_zero:
         return longest
     if family:
         return min(family.warmup_steps, longest)

@@ -61,7 +61,7 @@ class CrossFitting:
         """It sees each of its rows as often as the run's model saw them, and takes that model's calibration."""
         setup = self._setup
         others = self._rows[self._fold_of_row != fold]
-        full_length = setup.schedule.total_steps if setup.settings.schedule == "cosine" else self._metadata.step
+        full_length = setup.schedule.total_steps if setup.settings.decays_to_zero else self._metadata.step
         share = len(others) / len(self._rows)
         steps = max(1, round(share * full_length))
         lengths = {"max_steps": steps, "warmup_steps": round(share * (setup.settings.warmup_steps or 0))}

@@ -37,7 +37,7 @@ def fit(setup: Setup, request: TrainRequest, run: RunFolder, ranks: Ranks, card_
     """Train on every rank. Afterwards the best model is in the run's model folder. The result has no test score yet."""
     settings, loader, schedule = setup.settings, setup.loader, setup.schedule
     checkpoints = Checkpoints(run.path)
-    state = ranks.on_main(checkpoints.latest)
+    state = ranks.on_main(lambda: checkpoints.to_carry_on_from(schedule.total_steps))
     engine, source = build_engine(setup, checkpoints, range(state.step, schedule.total_steps), ranks)
     ranks.on_main(lambda: _record_start(run, setup, request, engine.plan, state.step))
     log.info(

@@ -70,12 +70,12 @@ class Trainer:
             batch = self._fetch(batches)
             loss = self.engine.step(batch, state.step, schedule.lr(state.step, state.decays))
             self.meter.add(loss)
-            state.step += 1
+            schedule.note_step(state)
             bar.show(state.step / total_steps, f"step {state.step:,}/{total_steps:,}")
 
             due = interrupts.after_step()
             validating = self._every(schedule.validation_steps)
-            saving = due.save or validating or self._every(self.settings.checkpoint_steps) or state.step == total_steps
+            saving = due.save or validating or self._is_planned_checkpoint()
             if due.copy and not saving:
                 with interrupts.copying():
                     self._keep_in_reserve()
@@ -98,6 +98,11 @@ class Trainer:
 
     def _every(self, steps: int | None) -> bool:
         return steps is not None and self.state.step % steps == 0
+
+    def _is_planned_checkpoint(self) -> bool:
+        state = self.state
+        begins_cooldown = state.cooldown is not None and state.step == state.cooldown.start
+        return begins_cooldown or self._every(self.settings.checkpoint_steps) or state.step == self.schedule.total_steps
 
     def _is_time_to_log(self, due: Due) -> bool:
         if self.settings.log_steps:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from dist_train.data.loader import Loader
 from dist_train.models.metadata import Calibration, ModelMetadata
-from dist_train.models.store import SEEN, StoredModel, move_record_out, save_model
+from dist_train.models.store import SEEN, WEIGHTS, StoredModel, move_record_out, save_model
 from dist_train.provenance.seen import SeenPhotos, SeenRecord
 from dist_train.runs.folder import RunFolder
 from dist_train.training.checkpoints import Checkpoints
@@ -43,5 +43,8 @@ class Publisher:
         save_model(self._folder, metadata, self._checkpoints.weights(step), self._card_for(metadata))
 
     def has_published(self, step: int) -> bool:
+        """A run that has been lengthened may have taken that step before, at another rate."""
         model = StoredModel.if_whole(self._folder)
-        return model is not None and model.metadata.step == step
+        if model is None or model.metadata.step != step:
+            return False
+        return self._checkpoints.checksum_of_weights(step) in (None, model.metadata.checksums[WEIGHTS])

@@ -9,8 +9,9 @@ from dist_train.config.training import FREE_ON_RESUME, RUN_LENGTH, TrainSettings
 from dist_train.data.copies import CopyGroups
 from dist_train.data.splitting.splits import VERSION
 from dist_train.runs.folder import RunFolder
-from dist_train.runs.records import BEFORE_TASK_VERSION_2, TASK_VERSION
+from dist_train.runs.records import BEFORE_TASK_VERSION_2, TASK_VERSION, RunConfig
 from dist_train.training.checkpoints import Checkpoints
+from dist_train.training.schedule import total_steps
 from shards.common.progress import log
 from shards.errors import InputError, as_flag, differences
 
@@ -64,7 +65,7 @@ def kept_settings(run: RunFolder, request: TrainRequest) -> dict[str, Any]:
 
 def _log_kept(kept: Mapping[str, Any], today: TrainSettings) -> None:
     def differs(name: str) -> bool:
-        if name == "epochs":  # A recipe's epochs are multiplied where they are very short.
+        if name == "epochs" and today.epochs != "auto":  # A recipe's epochs are multiplied where they are very short.
             return bool(kept[name] % today.epochs)
         return getattr(today, name) not in (kept[name], *LEFT_TO_THE_DATA)
 
@@ -73,7 +74,7 @@ def _log_kept(kept: Mapping[str, Any], today: TrainSettings) -> None:
         log.info(f"The run keeps the values that it began with, where a new one would have others: {' '.join(flags)}")
 
 
-def check_same_run(run: RunFolder, settings: TrainSettings, total_steps: int, fingerprint: str) -> None:
+def check_same_run(run: RunFolder, settings: TrainSettings, steps: int, fingerprint: str) -> None:
     """Refuse to carry on with anything that would make this another run. It changes nothing."""
     run.require_ours()
     if not run.exists():
@@ -97,9 +98,9 @@ def check_same_run(run: RunFolder, settings: TrainSettings, total_steps: int, fi
     if bool(before["feature_cache"]) != bool(now["feature_cache"]):
         problems += changes_in({"feature_cache"})
     new_length = " and ".join(changes_in(RUN_LENGTH))
-    if new_length and settings.schedule == "cosine" and total_steps != config.total_steps:
+    if new_length and settings.schedule == "cosine" and steps != config.total_steps:
         problems.append(f"{new_length}, and a cosine schedule depends on the run's length")
-    elif not problems and total_steps < config.total_steps:
+    elif not problems and steps < config.total_steps:
         problems.append(f"{new_length}, and a run can be lengthened but not shortened")
     if problems:
         raise InputError(
@@ -116,7 +117,7 @@ def was_begun_by(run: RunFolder, request: TrainRequest, fingerprint: str, ignori
     compared = request.chosen - request.sized
     if config.format_version >= 3:
         no_longer_chosen = set(config.chosen) - request.chosen - ignoring
-        no_longer_sized = set(config.sized) - request.sized
+        no_longer_sized = set(config.sized) - request.sized - (ignoring & RUN_LENGTH)
         if no_longer_chosen or no_longer_sized:
             return False
     elif request.settings.recipe.lower() not in templates.built_in("recipes"):
@@ -124,3 +125,15 @@ def was_begun_by(run: RunFolder, request: TrainRequest, fingerprint: str, ignori
         compared = frozenset(name for name, value in today.items() if value not in LEFT_TO_THE_DATA)
     changes = differences(config.settings, {name: today[name] for name in compared - ignoring})
     return config.data_fingerprint == fingerprint and not changes
+
+
+def would_lengthen(config: RunConfig, request: TrainRequest) -> bool:
+    """Whether the run can go on to the length that is asked for, all else being the same."""
+    settings, before = request.settings, config.settings
+    if before["schedule"] == "cosine":
+        return False
+    if "epochs" in request.typed and settings.epochs != "auto":
+        return total_steps(settings.epochs, config.steps_per_epoch, settings.max_steps) > config.total_steps
+    if "epochs" in {*request.chosen, *config.chosen}:  # What they come to is known only once the data has been split.
+        return False
+    return total_steps(before["epochs"], config.steps_per_epoch, settings.max_steps) > config.total_steps

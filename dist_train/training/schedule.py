@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from dist_train.config.sections import ScheduleSettings
 from dist_train.config.sizing import MOST_VIEWS
+from dist_train.config.training import RunSettings
 from dist_train.data.sampling.sampler import Sampler
-from dist_train.training.checkpoints import TrainerState
+from dist_train.training.checkpoints import Cooldown, TrainerState
 
 SHORT_EPOCH = 50  # steps
 USUAL_EPOCHS = 20
+COOLDOWN_SHARE = 0.4  # of the run
 COVERAGE = 0.95  # The least share of each class's rows that a recipe's epochs draw.
 
 
@@ -40,7 +41,7 @@ def total_steps(epochs: int, steps_per_epoch: int, max_steps: int | None) -> int
 class Schedule:
     """A run's length, its learning rate at each step, and when it validates and stops early."""
 
-    settings: ScheduleSettings
+    settings: RunSettings
     peak_lr: float
     steps_per_epoch: int
     epochs_per_validation: int
@@ -54,6 +55,13 @@ class Schedule:
         """The steps from one validation to the next."""
         return self.epochs_per_validation * self.steps_per_epoch
 
+    @property
+    def cooldown(self) -> Cooldown | None:
+        """The steps over which the `cooldown` schedule takes the rate to zero. No earlier one depends on the length."""
+        if self.settings.schedule != "cooldown":
+            return None
+        return Cooldown(start=self.total_steps - int(COOLDOWN_SHARE * self.total_steps), end=self.total_steps)
+
     def epoch(self, steps_done: int) -> int:
         """The epoch, counted from 1, of the latest step."""
         return -(-steps_done // self.steps_per_epoch)
@@ -66,12 +74,20 @@ class Schedule:
 
     def _decay(self, step: int, warmup_steps: int, plateaus: int) -> float:
         settings = self.settings
+        if cooldown := self.cooldown:
+            return min(1.0, (cooldown.end - step) / (cooldown.end - cooldown.start + 1))
         if settings.schedule == "cosine":
             angle = math.pi * max(0, step - warmup_steps) / max(1, self.total_steps - warmup_steps)
             return (1 + math.cos(angle)) / 2
         if settings.schedule == "step":
             return settings.lr_decay ** (step // (settings.lr_decay_epochs * self.validation_steps))
         return settings.lr_decay**plateaus
+
+    def note_step(self, state: TrainerState) -> None:
+        """Count a step, and record the cooldown once the run has come to it."""
+        state.step += 1
+        cooldown = self.cooldown
+        state.cooldown = cooldown if cooldown and state.step >= cooldown.start else None
 
     def note_validation(self, state: TrainerState, score: float) -> None:
         """Update the best step, the patience that is left and the count of plateaus."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dist_train.config.recipes import Author, TrainRequest
+from dist_train.config.sizing import epochs_for
 from dist_train.config.training import LoaderSettings, RunSettings
 from dist_train.data.augment.operations import augmentations_for
 from dist_train.data.faces import FaceSet
@@ -80,8 +81,10 @@ def _prepare_rank(request: TrainRequest, ranks: Ranks, backend: str, fixed: Fixe
     if settings.schedule == "plateau" and not len(loader.splits.holdout):
         raise InputError("--schedule plateau watches validation, and no rows can be spared for it. Use `step`.")
 
-    multiple = fixed.epochs_per_validation or _epochs_per_validation(request, loader)
-    epochs = settings.epochs if "epochs" in request.typed else settings.epochs * multiple  # Typed epochs are exact.
+    epochs = epochs_for(len(loader.rows)) if settings.epochs == "auto" else settings.epochs
+    is_exact = "epochs" in request.typed and settings.epochs != "auto"  # A recipe's are multiplied if they are short.
+    multiple = fixed.epochs_per_validation or _epochs_per_validation(loader, USUAL_EPOCHS if is_exact else epochs)
+    epochs *= 1 if is_exact else multiple
     family = family_to_fit(settings, request.chosen)
     run_settings = filled_in(settings, loader, family, epochs, multiple)
     return Setup(
@@ -95,11 +98,10 @@ def _prepare_rank(request: TrainRequest, ranks: Ranks, backend: str, fixed: Fixe
     )
 
 
-def _epochs_per_validation(request: TrainRequest, loader: Loader) -> int:
+def _epochs_per_validation(loader: Loader, recipe_epochs: int) -> int:
     assert loader.sampler
     if loader.splits.version == 1:
         return epochs_per_validation(loader.sampler, loader.batch_size, None)
-    recipe_epochs = USUAL_EPOCHS if "epochs" in request.typed else request.settings.epochs
     return epochs_per_validation(loader.sampler, loader.batch_size, recipe_epochs)
 
 

@@ -5,17 +5,10 @@ import statistics
 
 import pytest
 
-from dist_train.experiments import launching
-from dist_train.pipelines.experiment import do_planned_run
 from tests.support import TINY, blob, build, cli, contents, csv_rows, read_json, save
 
+pytestmark = pytest.mark.usefixtures("runs_in_this_process")
 QUICK = [*TINY, "--max-steps", 2]
-
-
-@pytest.fixture(autouse=True)
-def runs_in_this_process(monkeypatch):
-    """test_experiment.py starts them as processes."""
-    monkeypatch.setattr(launching, "run_here", lambda folder, names, _: [do_planned_run(folder.path, n) for n in names])
 
 
 @pytest.fixture
