@@ -130,7 +130,7 @@ def train(
     test_fraction: float | None = None,
     label: str | Sequence[str] | None = None,
     image_size: int | None = None,
-    crop_fraction: float | None = None,
+    crop_fraction: float | Literal["auto"] | None = None,
     face_ratio: float | None = None,
     sampling: Literal["auto", "balanced", "capped", "balanced-subset", "prior", "shuffle"] | None = None,
     balance_by: str | Sequence[str] | None = None,
@@ -201,7 +201,7 @@ def train(
         test_fraction: the share of a lone `all` split that is the test
         label: one or more labels to predict, or `all`; the first sets the quotas (default: the main one)
         image_size: the side of the model's input, in pixels
-        crop_fraction: train on random crops of this share of a face's side, and predict from three
+        crop_fraction: train on random crops of this share of a side, and predict from three; `auto` is by the rows
         face_ratio: reframe the crops so that the face spans this much of them
         sampling: each class's share of a batch; `auto` is equal shares, but less for a tiny class
         balance_by: give each class equal shares of these labels' groups, such as each gender
@@ -438,7 +438,7 @@ def experiment(
     test_fraction: float | None = None,
     label: str | Sequence[str] | None = None,
     image_size: int | None = None,
-    crop_fraction: float | None = None,
+    crop_fraction: float | Literal["auto"] | None = None,
     face_ratio: float | None = None,
     sampling: Literal["auto", "balanced", "capped", "balanced-subset", "prior", "shuffle"] | None = None,
     balance_by: str | Sequence[str] | None = None,
@@ -517,7 +517,7 @@ def experiment(
         test_fraction: the share of a lone `all` split that is the test
         label: one or more labels to predict, or `all`; the first sets the quotas (default: the main one)
         image_size: the side of the model's input, in pixels
-        crop_fraction: train on random crops of this share of a face's side, and predict from three
+        crop_fraction: train on random crops of this share of a side, and predict from three; `auto` is by the rows
         face_ratio: reframe the crops so that the face spans this much of them
         sampling: each class's share of a batch; `auto` is equal shares, but less for a tiny class
         balance_by: give each class equal shares of these labels' groups, such as each gender
@@ -605,7 +605,7 @@ class FaceLoader(Loader):
         val_split: str | None = None,
         val_fraction: float = 0.1,
         test_fraction: float = 0.1,
-        crop_fraction: float = 1.0,
+        crop_fraction: float | Literal["auto"] = 1.0,
         face_ratio: float | None = None,
         balance_by: str | Sequence[str] | None = None,
         shuffle_window: int = 16,
@@ -630,7 +630,7 @@ class FaceLoader(Loader):
             test_fraction: the share of a lone `all` split that is the test
             label: one or more labels to predict, or `all`; the first sets the quotas (default: the main one)
             image_size: the side of the model's input, in pixels
-            crop_fraction: train on random crops of this share of a face's side, and predict from three
+            crop_fraction: train on random crops of this share of a side, and predict from three; `auto` is by the rows
             face_ratio: reframe the crops so that the face spans this much of them
             sampling: each class's share of a batch (default: `auto` for training, else `once`: each row in turn)
             balance_by: give each class equal shares of these labels' groups, such as each gender

@@ -62,11 +62,14 @@ def later_release(monkeypatch, tmp_path_factory):
     def upgrade():
         root = tmp_path_factory.mktemp("release")
         recipe = shutil.copytree(templates.ROOT / "launch", root / "launch") / "recipes/fast.yaml"
-        text = recipe.read_text().replace("weight_decay: 0.2", "weight_decay: 0.01").replace("epochs: 5", "epochs: 7")
+        text = (
+            recipe.read_text().replace("weight_decay: 0.2", "weight_decay: 0.01").replace("epochs: auto", "epochs: 7")
+        )
         recipe.write_text(text)
         monkeypatch.setattr(templates, "ROOT", root)
         monkeypatch.chdir(root)  # Here, ./launch would pass for an edited copy.
         monkeypatch.setattr(sizing, "SMALLEST_BATCH", 16)
+        monkeypatch.setattr(sizing, "FEW_ROWS", 0)
         monkeypatch.setattr(sizing, "RATE_AT_SMALLEST", 0.1)
 
     return upgrade

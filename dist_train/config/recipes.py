@@ -14,7 +14,7 @@ from shards.errors import InputError, unknown_name
 
 DEFAULTS = {name: field.default for name, field in TrainSettings.model_fields.items()}
 _ADDED_SINCE_COPIES = {"fit_backbone", "order_spread"}  # Lines that the copies of earlier releases never had.
-_MAY_BE_SIZED = ("batch_size", "epochs", "lr", "val_images", "sampling", "select_by")
+_MAY_BE_SIZED = ("batch_size", "crop_fraction", "epochs", "lr", "val_images", "sampling", "select_by")
 
 
 class Author(Enum):

@@ -74,8 +74,9 @@ class BatchSettings(Settings):
         None, description="one or more labels to predict, or `all`; the first sets the quotas (default: the main one)"
     )
     image_size: int = Field(224, ge=1, le=4096, description="the side of the model's input, in pixels")
-    crop_fraction: float = Field(
-        1.0, ge=0.5, le=1, description="train on random crops of this share of a face's side, and predict from three"
+    crop_fraction: Annotated[float, Field(ge=0.5, le=1)] | Auto = Field(
+        1.0,
+        description="train on random crops of this share of a side, and predict from three; `auto` is by the rows",
     )
     face_ratio: float | None = Field(
         None, gt=0, le=2, description="reframe the crops so that the face spans this much of them"

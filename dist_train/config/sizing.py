@@ -1,11 +1,13 @@
-"""What `auto` means for the batch size, the epochs, the rate and validation. None depends on the number of ranks."""
+"""What `auto` means for the batch size, epochs, crops, rate and validation. None depends on the number of ranks."""
 
 import math
 
 SMALLEST_BATCH, LARGEST_BATCH = 32, 4096
-BATCH_PER_ROOT = 0.75  # Times the square root of the number of rows.
+BATCH_PER_ROOT = 0.625  # Times the square root of the number of rows.
 FEWEST_EPOCHS, MOST_EPOCHS = 2, 6
 IMAGES_PER_ROOT = 560  # Those of a whole run, for the square root of the number of rows.
+FEW_ROWS = 10_000
+CROP_FRACTION = 0.875
 USUAL_PASSES = 5  # Through the rows, for which that batch size is meant.
 MOST_VIEWS = 15  # Of a row of the smallest cell, in a run that balances groups.
 RATE_AT_SMALLEST = 3e-3
@@ -23,6 +25,11 @@ def batch_size_for(rows: int) -> int:
 def epochs_for(rows: int) -> int:
     """Fewer as the training rows grow, so that a run's time goes with their square root."""
     return min(MOST_EPOCHS, max(FEWEST_EPOCHS, round(IMAGES_PER_ROOT / math.sqrt(rows))))
+
+
+def crop_fraction_for(rows: int) -> float:
+    """Random crops pay only where rows are few and are seen often. Elsewhere whole faces are better, and cheaper."""
+    return CROP_FRACTION if rows < FEW_ROWS else 1.0
 
 
 def rate_for(batch_size: int) -> float:

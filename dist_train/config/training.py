@@ -64,6 +64,7 @@ class RunSettings(TrainSettings):
     """The settings of a run once its data has been seen, with a value in place of each `auto`."""
 
     batch_size: int
+    crop_fraction: float
     epochs: int
     lr: float
     val_images: int

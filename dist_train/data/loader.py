@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dist_train.config.fields import settings_of
 from dist_train.config.keywords import StrPath, path_text, takes_settings
 from dist_train.config.sections import StorageSettings
-from dist_train.config.sizing import MOST_VIEWS, USUAL_PASSES, batch_size_for
+from dist_train.config.sizing import MOST_VIEWS, USUAL_PASSES, batch_size_for, crop_fraction_for
 from dist_train.config.training import LoaderSettings
 from dist_train.data.augment.draws import Draws
 from dist_train.data.augment.operations import RandomCrop, augmentations_for
@@ -77,7 +77,11 @@ class Loader:
             seed=settings.seed,
             window=settings.shuffle_window,
         )
-        self.batch_size = self._fitting_batch_size(sampling) if settings.batch_size == "auto" else settings.batch_size
+        batch_size, crop_fraction = settings.batch_size, settings.crop_fraction
+        self.batch_size = batch_size_for(self._rows_in_use(sampling)) if batch_size == "auto" else batch_size
+        self.crop_fraction = (
+            crop_fraction_for(self._rows_in_use(sampling)) if crop_fraction == "auto" else crop_fraction
+        )
         self._check_rank()
         # Under `once`, the rows come in order.
         self.sampler = None if sampling == "once" else self._make_sampler(self.rows, batch_size=self.batch_size)
@@ -85,17 +89,17 @@ class Loader:
         self.augmentations = augmentations_for(settings.model_copy(update={"augment": augment}))
 
         self.image_size = settings.image_size
-        self.uncropped_size = round(settings.image_size / settings.crop_fraction)
+        self.uncropped_size = round(settings.image_size / self.crop_fraction)
         self.zoom = _zoom(faces, settings.face_ratio)
         self.prefetcher = self._make_prefetcher(settings, device)
         self._batch_starts = batch_starts(self.rows, self.prefetcher.batch_size, rank, world_size)
 
-    def _fitting_batch_size(self, sampling: str) -> int:
-        """A run that balances groups is as short as its smallest cell demands, and so needs smaller steps."""
+    def _rows_in_use(self, sampling: str) -> int:
+        """A run that balances groups is as short as its smallest cell demands, and so is sized as for fewer rows."""
         if sampling == "once" or not self.labels.balance_by:
-            return batch_size_for(len(self.rows))
+            return len(self.rows)
         images_in_epoch = self._make_sampler(self.rows, batch_size=1).images_in_epoch
-        return batch_size_for(min(len(self.rows), MOST_VIEWS * images_in_epoch // USUAL_PASSES))
+        return min(len(self.rows), MOST_VIEWS * images_in_epoch // USUAL_PASSES)
 
     def drawing_from(self, rows: Rows) -> Self:
         """The same loader, but that its sampler takes only these of its rows."""

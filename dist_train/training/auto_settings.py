@@ -45,6 +45,7 @@ def filled_in(
         "sampling": sampling,
         "epochs": epochs,
         "batch_size": loader.batch_size,
+        "crop_fraction": loader.crop_fraction,
         "lr": _peak_rate(settings, family, loader.batch_size),
         "layer_decay": settings.layer_decay or (family.layer_decay if family else 1.0),
     }

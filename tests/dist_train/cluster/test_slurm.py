@@ -12,6 +12,7 @@ import psutil
 import pytest
 import torch
 
+from shards.common.workers import CORES
 from tests.support import ENV, ROOT, TINY, cli, contents, csv_rows, losses, read_json
 from tools import local_slurm
 
@@ -22,6 +23,7 @@ STEPS = 160  # Enough to be stopped twice, each time up to 50 steps after the si
 class Cluster:
     def __init__(self, folder):
         self.env = {**os.environ, **ENV, **local_slurm.environment(folder)}
+        self.env[CORES] = "1"  # The nodes share this machine, and have fewer CPUs than they are said to.
 
     def __call__(self, *command, cwd="/", **env):
         done = subprocess.run(list(map(str, command)), env=self.env | env, cwd=cwd, text=True, capture_output=True)

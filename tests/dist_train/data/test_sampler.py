@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dist_train.config.sections import SplitSettings
-from dist_train.config.sizing import affordable_images, batch_size_for, rate_for
+from dist_train.config.sizing import affordable_images, batch_size_for, epochs_for, rate_for
 from dist_train.data.faces import FaceSet
 from dist_train.data.index import FaceIndex
 from dist_train.data.labels import LabelColumn, Labels
@@ -155,7 +155,8 @@ def test_a_class_of_one_sample_that_comes_at_regular_steps_reaches_every_rank(ba
 
 def test_auto_suits_a_laptops_photos_and_gives_eight_gpus_128_each_on_vmer(vmer):
     batches = [batch_size_for(rows) for rows in (1, 1_620, 5_400, 36_000, len(vmer[2].train), 10**9)]
-    assert batches == [32, 32, 32, 128, 1024, 4096]
+    assert batches == [32, 32, 32, 64, 1024, 4096]
+    assert [epochs_for(rows) for rows in (1, 5_400, 11_800, 36_000, len(vmer[2].train))] == [6, 6, 5, 3, 2]
     assert rate_for(8) == rate_for(32) == 0.003 < rate_for(128) < rate_for(1024) < 0.01
 
 

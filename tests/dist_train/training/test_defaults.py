@@ -165,5 +165,5 @@ def test_a_deleted_line_counts_and_an_unedited_copy_or_a_namesake_does_not(tmp_p
     (tmp_path / "fast.yaml").write_text("base: fast\nepochs: 1")
     (tmp_path / "mine.yaml").write_text("base: fast")
     assert resolve(flags | {"recipe": "mine.yaml"}).epochs == 7
-    fast.write_text(fast.read_text().replace("freeze_stride: 4", ""))
+    fast.write_text(fast.read_text().replace("freeze_stride: 8", ""))
     assert resolve(flags).freeze_stride == 0

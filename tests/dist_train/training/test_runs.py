@@ -144,8 +144,8 @@ def test_a_run_trains_resumes_and_is_used_on_a_gpu(train, drawn, tmp_path, preci
     )
 
 
-def test_the_fast_recipe_freezes_the_first_layers_and_its_length_is_fixed(train, tmp_path):
-    flags = ["--recipe", "fast", "--backbone", "timm/test_resnet", "--log-steps", 1]
+def test_the_fast_recipe_freezes_the_first_layers_and_a_cosine_fixes_the_length(train, tmp_path):
+    flags = ["--recipe", "fast", "--schedule", "cosine", "--backbone", "timm/test_resnet", "--log-steps", 1]
     train(*flags, "--max-steps", 20)
     rates = [line["lr"] for line in metric_lines(tmp_path / "run") if "lr" in line]
     assert (
@@ -155,7 +155,7 @@ def test_the_fast_recipe_freezes_the_first_layers_and_its_length_is_fixed(train,
     )
     weights = load_file(tmp_path / "run/model/model.safetensors")
     counted = {name.partition(".")[0] for name, value in weights.items() if "num_batches" in name and value}
-    assert counted == {"layer2", "layer3", "layer4"}
+    assert counted == {"layer3", "layer4"}
     assert "a cosine schedule depends" in train(*flags, "--max-steps", 30, status=2)
 
 
@@ -185,6 +185,17 @@ def test_fast_sizes_itself_and_a_typed_value_is_exact(shard_set, tmp_path, monke
 
     assert sized() == (128, sizing.rate_for(128))
     assert sized("--batch-size", 16) == (16, 0.003) and sized("--lr", 0.5) == (128, 0.5)
+
+
+def test_fast_crops_at_random_only_where_rows_are_few(train, tmp_path, monkeypatch):
+    def sides(out):
+        train("--recipe", "fast", "--max-steps", 1, out=out)
+        preprocessing = read_json(tmp_path / out / "model/model.json")["preprocessing"]
+        return preprocessing["image_size"], preprocessing["crop_size"]
+
+    assert sides("few") == (37, 32)
+    monkeypatch.setattr(sizing, "FEW_ROWS", 100)
+    assert sides("many") == (32, None) and sides("few") == (37, 32)
 
 
 def test_a_run_keeps_our_values_under_a_later_release_but_the_users_are_compared(shard_set, tmp_path, later_release):
