@@ -62,13 +62,11 @@ def later_release(monkeypatch, tmp_path_factory):
     def upgrade():
         root = tmp_path_factory.mktemp("release")
         recipe = shutil.copytree(templates.ROOT / "launch", root / "launch") / "recipes/fast.yaml"
-        text = (
-            recipe.read_text().replace("weight_decay: 0.2", "weight_decay: 0.01").replace("epochs: auto", "epochs: 7")
-        )
-        recipe.write_text(text)
+        recipe.write_text(recipe.read_text().replace("weight_decay: 0.2", "weight_decay: 0.01"))
         monkeypatch.setattr(templates, "ROOT", root)
         monkeypatch.chdir(root)  # Here, ./launch would pass for an edited copy.
         monkeypatch.setattr(sizing, "SMALLEST_BATCH", 16)
+        monkeypatch.setattr(sizing, "MOST_EPOCHS", 7)
         monkeypatch.setattr(sizing, "FEW_ROWS", 0)
         monkeypatch.setattr(sizing, "RATE_AT_SMALLEST", 0.1)
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from multiprocessing import connection
+from typing import Any
 
 from shards.errors import FacetrainError
 
@@ -85,6 +87,8 @@ def process_pool(count: int) -> Iterator[Executor]:
     try:
         # The first task makes the pool fork. That must come before there are locks or label tables to inherit.
         pool.submit(os.getpid).result()
+        if context.get_start_method() == "fork":
+            _end_workers_together(pool)
         yield pool
     except BrokenProcessPool:
         raise FacetrainError(
@@ -93,6 +97,19 @@ def process_pool(count: int) -> Iterator[Executor]:
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _end_workers_together(pool: Any) -> None:
+    """The pool would wait for ever for the rest of a killed worker's answer, as long as anyone could still write it."""
+    workers = list(pool._processes.values())
+
+    def kill_all_once_one_ends() -> None:
+        connection.wait([worker.sentinel for worker in workers])
+        for worker in workers:
+            worker.kill()
+
+    pool._result_queue._writer.close()
+    threading.Thread(target=kill_all_once_one_ends, daemon=True).start()
 
 
 def _start_worker() -> None:

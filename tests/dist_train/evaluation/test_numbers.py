@@ -201,8 +201,7 @@ def test_the_report_the_card_and_the_explanations_have_every_label(patchy_run, t
     assert read_json(tmp_path / "explanations.json")["classes"][0] == "age: 0-9"
 
 
-@pytest.mark.slow
-def test_an_experiment_tabulates_each_label(patchy_set, tmp_path):
+def test_an_experiment_tabulates_each_label(patchy_set, tmp_path, runs_in_this_process):
     (tmp_path / "e.yaml").write_text("settings: {label: [age, side]}\ngrid: {seed: [0, 1]}\nmean_over: seed")
     cli("experiment", tmp_path / "e.yaml", "--data", patchy_set, "--out", tmp_path / "e", *TINY, "--max-steps", 3)
     *runs, mean = csv_rows(tmp_path / "e/tables/results.csv")

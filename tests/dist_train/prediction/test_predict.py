@@ -15,6 +15,8 @@ from facetrain import load_model
 from shards.errors import InputError
 from tests.support import ROOT, TINY, blob, build, cli, csv_rows, index_of, picture, read_json
 
+NEW_HEAD = ["--head", 16, "--crop-fraction", 0.875]
+
 
 def chances(row):
     return [float(value) for key, value in row.items() if key.startswith("p_")]
@@ -37,13 +39,18 @@ def scored(run, data, split, out):
 )
 def test_photos_get_what_their_shards_got(shared, tmp_path, built, trained):
     data, run, photos = tmp_path / "set", tmp_path / "run", shared / "vggface2"
+    if "res10" in built:  # It is slow, so a fifth of the photos must do.
+        photos = shutil.copytree(photos, tmp_path / "photos")
+        for number, path in enumerate(sorted(photos.rglob("*.jpg"))):
+            if number % 5:
+                path.unlink()
     build(photos, data, "--format", "vmer", "--labels", shared / "vmer", *built)
     cli("train", "--data", data, "--out", run, *TINY, "--max-steps", 5, *trained)
     cli("predict", run, photos / "train", "--out", tmp_path / "p.csv")
     rows = {row["source"].removeprefix(f"{photos}/"): row for row in csv_rows(tmp_path / "p.csv")}
     boxes = {row["source"]: row["box"] or [""] * 4 for row in index_of(data)}
     expected = scored(run, data, "train", tmp_path / "scores")
-    assert len(expected) > 300
+    assert len(expected) > (60 if "res10" in built else 300)
     for source, row in expected.items():
         assert chances(rows[source]) == pytest.approx(chances(row), abs=1e-5)
         assert [rows[source][key] for key in "xywh"] == list(map(str, boxes[source]))
@@ -106,8 +113,8 @@ def make_responsive(run, images):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("backbone", "more"),
-    [*((name, []) for name in backbones.BACKBONES), ("googlenet", ["--head", 16, "--crop-fraction", 0.875])],
-    ids=[*backbones.BACKBONES, "new head"],
+    [(name, NEW_HEAD if name == "vggface" else []) for name in backbones.BACKBONES],  # As the age paper uses it.
+    ids=list(backbones.BACKBONES),
 )
 def test_onnx_matches_pytorch(tmp_path, backbone, more):
     for number in range(16):

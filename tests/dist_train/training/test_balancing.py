@@ -184,8 +184,7 @@ def test_refitting_leaves_numbers_as_they_were_and_refuses_other_data(patchy_run
     assert "not the shard set" in cli("refit", patchy_run, *flags, status=2)
 
 
-@pytest.mark.slow
-def test_an_experiment_shows_plain_balanced_and_refitted_side_by_side(skewed_set, tmp_path):
+def test_an_experiment_shows_plain_balanced_and_refitted_side_by_side(skewed_set, tmp_path, runs_in_this_process):
     columns = "columns: [accuracy, worst_group, equalised_odds_gap, macro_auc]"
     (tmp_path / "study.yaml").write_text(f"grid: {{balance_by: [none, side]}}\nrefit_by: side\n{columns}")
     cli("experiment", tmp_path / "study.yaml", "--data", skewed_set, "--out", tmp_path / "out", *FIT, "--max-steps", 60)

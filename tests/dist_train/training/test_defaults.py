@@ -161,9 +161,9 @@ def test_a_deleted_line_counts_and_an_unedited_copy_or_a_namesake_does_not(tmp_p
     later_release()
     monkeypatch.chdir(tmp_path)
     fast, flags = tmp_path / "launch/recipes/fast.yaml", {"data": "d", "out": "o", "recipe": "fast"}
-    assert resolve(flags).epochs == 7
-    (tmp_path / "fast.yaml").write_text("base: fast\nepochs: 1")
+    assert resolve(flags).weight_decay == 0.01
+    (tmp_path / "fast.yaml").write_text("base: fast\nweight_decay: 1")
     (tmp_path / "mine.yaml").write_text("base: fast")
-    assert resolve(flags | {"recipe": "mine.yaml"}).epochs == 7
+    assert resolve(flags | {"recipe": "mine.yaml"}).weight_decay == 0.01
     fast.write_text(fast.read_text().replace("freeze_stride: 8", ""))
     assert resolve(flags).freeze_stride == 0

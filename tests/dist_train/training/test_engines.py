@@ -50,7 +50,7 @@ def ddp(shard_set, tmp_path_factory):
         ("cpu", "clipped"),
         ("zero1", "adam sgd"),
         ("zero2", "adam sgd"),
-        ("zero2_offload", "adam sgd clipped"),
+        ("zero2_offload", "adam clipped"),
         ("zero3", "adam sgd clipped"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 import torch
 import yaml
 
-from dist_train.config.training import RunSettings
+from dist_train.config.training import StepSettings
 from dist_train.tasks.task import TrainingTask
 from dist_train.training.engines import speedups
 from dist_train.training.engines.graphs import GraphedStep
@@ -164,8 +164,7 @@ def test_a_long_run_is_compiled_too_unless_that_fails(train, tmp_path, monkeypat
 def test_a_step_with_collectives_or_a_loss_scale_inside_is_never_tried(monkeypatch, caplog, how):
     graph_replay.install(monkeypatch)
     monkeypatch.setattr(speedups.log, "handlers", [caplog.handler])
-    settings = RunSettings(data="", out="", batch_size=64, lr=1e-3, val_images=0, val_split="none", layer_decay=1)
-    settings, plan = settings.for_steps(), StepPlan("cpu", "bf16")
+    settings, plan = StepSettings(batch_size=64, seed=0), StepPlan("cpu", "bf16")
     device = torch.device("cpu")
     assert speedups.worth_trying(settings, plan, device, 1000) == ["cuda_graph", "compile"]
     assert speedups.worth_trying(settings, plan, device, 4) == [] and not caplog.text
