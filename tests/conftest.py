@@ -20,6 +20,7 @@ if SHARED.is_dir():
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/startup")]))
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # Threads that spin for a busy core slow everything tenfold.
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # For the jobs that choose their own number of threads.
     torch.set_num_threads(1)
 
 

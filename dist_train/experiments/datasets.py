@@ -98,8 +98,7 @@ def differences(name: str, dataset: Dataset, faces: FaceSet) -> Iterator[str]:
                 f"{', '.join(sizes)}. Give the dataset as it was downloaded, with its label files."
             )
         if sizes[split] != published:
-            share = f"{sizes[split] / published:.1%}"
-            yield f"The `{split}` split of `{name}` has {sizes[split]:,} images here, {share} of the {published:,}."
+            yield f"The `{split}` split of `{name}` has {sizes[split]:,} images here, and {published:,} as published."
     built_with = faces.manifest.settings
     for setting, value in dataset.build.items():
         if setting != "format" and built_with.get(setting) != value:

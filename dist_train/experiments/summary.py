@@ -38,6 +38,7 @@ class StudyView(NamedTuple):
 class ExperimentSummary(NamedTuple):
     """What an experiment has come to so far."""
 
+    title: str
     studies: dict[str, StudyView]
     departures: list[str]
     failures: dict[str, str]  # Why each unfinished run is so.
@@ -52,7 +53,7 @@ class ExperimentSummary(NamedTuple):
         ]
         if self.departures:
             texts.append("\n- ".join(["Departures", *self.departures]))
-        return "\n\n".join([*texts, self.pointer()])
+        return "\n\n".join([self.title, *texts, self.pointer()])
 
 
 def summarise(folder: ExperimentFolder, *, faces: bool = False) -> ExperimentSummary:
@@ -70,7 +71,7 @@ def summarise(folder: ExperimentFolder, *, faces: bool = False) -> ExperimentSum
     (folder.path / "tables").mkdir(exist_ok=True)
     (folder.path / "figures").mkdir(exist_ok=True)
     studies = {key: _write_study(folder, plan, key, timings) for key in plan.studies}
-    summary = ExperimentSummary(studies, plan.departures, failures, folder.report_file)
+    summary = ExperimentSummary(plan.title, studies, plan.departures, failures, folder.report_file)
 
     _write(folder.path / "results.md", "\n\n".join(_markdown(plan, summary)))
     write_page(

@@ -38,7 +38,7 @@ def test_utkface_is_scored_whole_and_without_copies_beside_the_published_figures
     assert (float(row["MAE"]), float(row["without copies"])) == (scores["with_seen"]["mae"], scores["mae"])
     assert [float(row["MAE low"]), float(row["MAE high"])] == scores["with_seen"]["mae_interval"]
     assert float(row["worst class"]) == max(band["mae"] or 0 for band in scores["per_class"].values())
-    assert "CORAL 5.47" in said and "`train` split of `utkface` has 40 images here, 0.3% of the 13,147." in said
+    assert "CORAL 5.47" in said and "`train` split of `utkface` has 40 images here, and 13,147 as published." in said
     assert "could not be scored" not in said
 
     before = contents(out / "runs" / row["folder"])
